@@ -29,13 +29,13 @@ def _tuned(run: Run, name: str, k: int) -> Row:
     if not run.quick:
         return json.loads(TUNED.read_text('utf-8'))[f'{k}/{name}']
     return {
-        'exact': tune.exact_values(problems.task(run, name, k), fills_in=False),
+        'exact': tune.exact_values(problems.task(run, name, k)),
         'settings': {name: peer.first_setting() for name, peer in PEERS.items()},
     }
 
 
 def _compare(run: Run, name: str, k: int) -> Row:
-    rounds = 3 if k == K and not run.quick else 1
+    rounds = 1 if run.quick else 3
     return solvers.compare(problems.task(run, name, k), _tuned(run, name, k), rounds)
 
 
@@ -62,7 +62,7 @@ def eigenbasis_table(run: Run, k: int) -> None:
                     f'{ours["seconds"]:.3g}',
                     *(_peer_cell(row, peer) for peer in ['PyG', *tuned]),
                     f'{ratios[-1]:.1f}×',
-                    f'{ours["error"]:.0e}' if k == K else '–',
+                    f'{ours["error"]:.0e}',
                     f'{ours["bytes"] / row["stored_bytes"]:.1f}×',
                 ]
             )

@@ -15,28 +15,26 @@ from .tools import K, isolated
 NAMES = ('PubMed', 'GitHub', 'Spot', 'Bunny', problems.COTANGENT, 'Grid', 'New York')
 MORE_MODES = 256
 DROPPED = 2  # A peer that starts so many times slower than the best is not tuned.
-CLOSE = 1.8  # One that ends within this factor also runs with more modes,
-LARGE = 50_000  # up to so many nodes.
-ARPACK_AGAIN, PRIMME_AGAIN = {'space': 1.5, 'tol': 1e-3}, {'tol': 3e-4, 'block': 32}
+# With more modes, a search starts from these changes to its result for fewer,
+MORE_MODES_START = {'space': 1.5, 'block': 32}
+MORE_MODES_KEYS = ('tol', 'space', 'method')  # and varies these.
+GAIN = {'space': 1.5, 'tol': 1e-3}, {'tol': 3e-4, 'block': 32}
 GAIN = 0.97  # A change has to take the time down to this share.
 HUB = 50  # With a degree above this, factors fill in.
 
 
-def exact_values(task: Task, fills_in: bool) -> list[float]:
-    """From ``eigsh`` in float64, with a tolerance that lets it find every copy."""
-    if fills_in:
-        vectors = peers.plain(task, 0.1, 'float64', 1e-13, 2, False)
+def fills_in(task: Task) -> bool:
+    return task.edges is not None and np.bincount(task.edges[0]).max() > HUB
+
+
+def exact_values(task: Task) -> list[float]:
+    """In float64. On a social graph a single vector misses copies of an eigenvalue at
+    any tolerance, so there it takes PRIMME's blocks."""
+    if fills_in(task):
+        vectors = peers.primme(task, 0.1, 'float64', 1e-6, 'DEFAULT_MIN_TIME', 32)
     else:
         vectors = peers.superlu(task, 1e-2, 'float64', 1e-8, 1.5, 1e-3)
     return [float(f'{value:.9g}') for value in solvers.quotients(task, vectors)]
-
-
-def our_values(task: Task) -> list[float]:
-    """Where ``eigsh`` in float64 takes too long. A peer has to confirm them."""
-    basis = solvers.ours(task._replace(k=task.k + 1))
-    values = basis['values'][0].tolist()[: basis['count'][0]]
-    values += [float(basis['cutoff'][0])] * (task.k + 1 - len(values))
-    return [float(f'{value:.9g}') for value in values]
 
 
 def search(
@@ -69,9 +67,9 @@ def search(
     return best, setting
 
 
-def _race(task: Task, exact: list[float], starts: Row, keys: Row) -> Row:
+def _race(task: Task, starts: Row, keys: Row) -> Row:
     """Searches each peer in turn, and ranks them."""
-    seconds, settings = {}, {}
+    exact, seconds, settings = exact_values(task), {}, {}
     for name, start in starts.items():
         best = min(seconds.values(), default=math.inf)
         cap = DROPPED * best if best < math.inf else 0
@@ -87,25 +85,25 @@ def _race(task: Task, exact: list[float], starts: Row, keys: Row) -> Row:
 
 
 def tune(task: Task) -> Row:
-    fills_in = task.edges is not None and np.bincount(task.edges[0]).max() > HUB
     names = ['eigsh', 'PRIMME']
-    names = names if fills_in else ['CHOLMOD', 'SuperLU', *names]
+    names = names if fills_in(task) else ['CHOLMOD', 'SuperLU', *names]
     starts = {n: peers.PEERS[n].first_setting() for n in names if n in peers.PEERS}
     # Another size of the Krylov space may allow another tolerance.
     keys = {name: [*start, 'tol'] for name, start in starts.items()}
-    return _race(task, exact_values(task, fills_in), starts, keys)
+    return _race(task, starts, keys)
 
 
 def tune_again(task: Task, fewer_modes: Row) -> Row:
-    """With more modes, only the leaders go on, and tighten a fixed tolerance."""
-    seconds = fewer_modes['seconds']
-    limit = min(seconds.values()) * (1 if task.size > LARGE else CLOSE)
+    """The two best peers go on to more modes."""
     starts = {
-        name: setting | (PRIMME_AGAIN if name == 'PRIMME' else ARPACK_AGAIN)
-        for name, setting in fewer_modes['settings'].items()
-        if seconds[name] <= limit
+        name: {key: MORE_MODES_START.get(key, value) for key, value in setting.items()}
+        for name, setting in list(fewer_modes['settings'].items())[:2]
     }
-    return _race(task, our_values(task), starts, dict.fromkeys(starts, []))
+    keys = {
+        name: [key for key in MORE_MODES_KEYS if key in start]
+        for name, start in starts.items()
+    }
+    return _race(task, starts, keys)
 
 
 def main(run: Run) -> None:

@@ -68,7 +68,7 @@ def find_intervals(
         torch.tensor(lowers, device=device),
         torch.tensor(uppers, device=device),
         torch.tensor(owner, device=device),
-        SparseMatrix(matrix, dtype, device),
+        SparseMatrix.from_scipy(matrix, dtype, device),
         stretch,
         steps_between_projections((lowers / uppers).max()),
     )

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 import torch
-import torch.nn.functional as F
 from torch import Tensor
+
+from .. import csr
 
 HOST = torch.device('cpu')
 NUMPY_TYPE: dict[torch.dtype, Any] = {
@@ -30,13 +31,6 @@ def float32_is_whole(device: torch.device) -> bool:
     if device.type == 'cuda':
         return not torch.backends.cuda.matmul.allow_tf32
     return torch.get_float32_matmul_precision() == 'highest'
-
-
-def empty(rows: int, columns: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    """On the host, NumPy's large pages are several times as quick to fill."""
-    if device.type == 'cpu':
-        return torch.from_numpy(np.empty((rows, columns), NUMPY_TYPE[dtype]))
-    return torch.empty(rows, columns, dtype=dtype, device=device)
 
 
 def random(
@@ -69,47 +63,30 @@ def deflate(x: Tensor, null: Tensor) -> None:
 
 
 class SparseMatrix:
-    """Rows ``start`` to ``stop`` of a matrix, ready to multiply blocks."""
+    """A matrix that multiplies blocks in the quickest way for their width and type."""
 
-    def __init__(
-        self,
-        matrix: scipy.sparse.csr_array,
-        dtype: torch.dtype,
-        device: torch.device,
-        start: int = 0,
-        stop: int | None = None,
-    ) -> None:
-        rowptr = matrix.indptr[start : None if stop is None else stop + 1]
-        entries = slice(rowptr[0], rowptr[-1])
-        index = torch.int32 if matrix.nnz < 2**31 else torch.int64
-        self.rowptr = torch.from_numpy(rowptr - rowptr[0]).to(device, index)
-        self.col = torch.from_numpy(matrix.indices[entries]).to(device, index)
-        self.value = torch.from_numpy(matrix.data[entries]).to(device, dtype)
+    def __init__(self, matrix: csr.CSR, num_columns: int) -> None:
+        self.matrix, self.tensor = matrix, None
         # Without MKL, torch's CSR product takes twenty times as long as a bag.
-        self.csr = None
-        if device.type != 'cpu' or torch.backends.mkl.is_available():
-            shape = (len(rowptr) - 1, matrix.shape[1])
+        if not matrix.value.is_cpu or torch.backends.mkl.is_available():
             with warnings.catch_warnings():
                 warnings.filterwarnings('ignore', 'Sparse (CSR|invariant)')
-                self.csr = torch.sparse_csr_tensor(
-                    self.rowptr,
-                    self.col,
-                    self.value,
-                    shape,
-                    device=device,
+                self.tensor = torch.sparse_csr_tensor(
+                    *matrix,
+                    (len(matrix.rowptr) - 1, num_columns),
+                    device=matrix.value.device,
                     check_invariants=False,
                 )
 
+    @classmethod
+    def from_scipy(
+        cls, matrix: scipy.sparse.csr_array, dtype: torch.dtype, device: torch.device
+    ) -> 'SparseMatrix':
+        return cls(csr.from_scipy(matrix, dtype, device), matrix.shape[1])
+
     def add_product(self, x: Tensor, out: Tensor, alpha: float = 1.0) -> Tensor:
         """``out += alpha A x``."""
-        if self.csr is not None:
-            return torch.addmm(out, self.csr, x, alpha=alpha, out=out)
-        product = F.embedding_bag(
-            self.col,
-            x,
-            self.rowptr,
-            mode='sum',
-            per_sample_weights=self.value,
-            include_last_offset=True,
-        )
-        return out.add_(product, alpha=alpha)
+        wide = x.is_cpu and x.dtype == torch.float32 and x.size(1) >= 2 * LANES
+        if wide or self.tensor is None:
+            return csr.add_product(self.matrix, x, out, alpha)
+        return torch.addmm(out, self.tensor, x, alpha=alpha, out=out)

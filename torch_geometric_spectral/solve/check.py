@@ -5,6 +5,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
+from .. import large
 from . import blocks
 
 _COLUMNS = 16  # At a time.
@@ -31,8 +32,8 @@ def checked_values(
         return None
 
     n, device = len(vectors), vectors.device
-    exact = blocks.SparseMatrix(matrix, torch.float64, device)
-    buffers = blocks.empty(2, n * _COLUMNS, torch.float64, device)
+    exact = blocks.SparseMatrix.from_scipy(matrix, torch.float64, device)
+    buffers = large.empty((2, n * _COLUMNS), torch.float64, device)
     top, rounding = abs(float(claimed[-1])), torch.finfo(vectors.dtype).eps * bound
     quotients = []
     for columns, values in zip(
@@ -41,8 +42,8 @@ def checked_values(
     ):
         x, residual = buffers[:, : columns.numel()].view(2, n, -1)
         exact.add_product(x.copy_(columns), torch.mul(x, -values, out=residual))
-        error = (residual.T @ x).diagonal()
-        length = (residual.T @ residual).diagonal().sqrt()
+        error = large.column_dots(residual, x)
+        length = large.column_dots(residual, residual).sqrt()
         # A quotient is off by less than its residual. Where rounding hides that, it
         # has to agree with the iteration's own value.
         agrees = error.abs() <= _VALUE * top

@@ -5,6 +5,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
+from .. import csr
 from . import blocks
 from .dissection import dissect
 from .fronts import eliminate
@@ -48,8 +49,9 @@ class Factors:
                 (upper, self._upper, [0, *ends]),
                 (upper.T.tocsr(), self._lower, [*ends, matrix.shape[0]]),
             ):
+                whole = csr.from_scipy(factor, dtype, device)
                 for a, b in zip(bounds, bounds[1:]):
-                    rows = blocks.SparseMatrix(factor, dtype, device, a, b)
+                    rows = blocks.SparseMatrix(csr.rows(whole, a, b), matrix.shape[0])
                     steps.append((slice(a, b), rows))
 
     def solve(self, x: Tensor) -> Tensor:

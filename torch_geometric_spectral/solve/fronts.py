@@ -17,7 +17,7 @@ from . import blocks
 from .dissection import Tier
 
 # Padding is weighed against one more batch, in entries of the factor.
-_BATCH_COST = 50_000
+_BATCH_COST = 100_000
 _FRONT_COST = 0.3  # An entry of a front, which is used only once.
 _BORDER_COST = 0.4  # A node of the border, beside an own node.
 

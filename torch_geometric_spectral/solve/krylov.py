@@ -1,17 +1,30 @@
 """An orthonormal basis of a block Krylov space, and a filter's projection on it."""
 
 import math
+from typing import NamedTuple, Optional
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from .. import large
 from . import blocks
 from .filter import Filter
 from .problem import SolverError
 
 _CONDITION = 30  # A pass that cancels more than this, in squares, is repeated,
 _MAX_PASSES = 8  # though not for ever.
+_MAX_GAIN = 300  # A block may leak while the filter is at most this much larger.
+_CLOSE = 0.2  # Ritz values within this share of each other are not refined apart.
+_RANK_LOST = 'the Krylov space lost its rank'
+
+
+class Ritz(NamedTuple):
+    """The eigenpairs of ``H``, descending."""
+
+    values: Tensor
+    vectors: Tensor
+    residuals: Tensor  # ``C`` times each vector.
 
 
 class Krylov:
@@ -20,22 +33,29 @@ class Krylov:
 
     All are orthogonal to the filter's null vector. Vectors are stored as rows, so
     that those which are never reached cost no memory.
+
+    Every second block is made orthogonal to the two before it only, which saves half
+    of the products with ``Q``. It *leaks* rounding errors along earlier vectors, but
+    they cannot grow, since its successor is cleaned. The lower triangle of ``H`` does
+    not see them, and the upper one tells how to take them out of the Ritz vectors.
     """
 
     def __init__(self, filter: Filter, width: int, capacity: int) -> None:
         self.filter, self.width, self.capacity = filter, width, capacity
         null = filter.null
         n, self._known = null.shape
-        self._rows = blocks.empty(
-            self._known + capacity + width, n, null.dtype, null.device
+        self._rows = large.empty(
+            (self._known + capacity + width, n), null.dtype, null.device
         )
         self._rows[: self._known] = null.T
         self._next, self._spare = (
-            blocks.empty(n, width, null.dtype, null.device) for _ in range(2)
+            large.empty((n, width), null.dtype, null.device) for _ in range(2)
         )
         self._projection = torch.from_numpy(np.zeros((capacity + width, capacity)))
         self.size = 0
         self._coupled = 0  # F N has no part along the vectors before this one.
+        self._leaks = False  # Whether N does.
+        self._norm = 0.0  # Of F, as far as it has shown.
         self.num_draws = 0
         self.draw()
 
@@ -47,6 +67,7 @@ class Krylov:
         like, seed = self._next, self.num_draws
         like.copy_(blocks.random(len(like), self.width, like.dtype, like.device, seed))
         self._append(like, self.size)
+        self._leaks = False
         self.num_draws += 1
 
     def extend(self) -> None:
@@ -54,43 +75,76 @@ class Krylov:
         start, end = self.size, self.size + self.width
         block = self.filter.apply(self._next, self._spare)
         columns = self._projection[:, start:end]
-        columns.zero_()
         # Nearly all cancels against the last two blocks. One pass then does the rest.
         recent = self._rows[self._known + self._coupled : self._known + end]
-        columns[self._coupled : end] = _project_out(recent, block)
-        columns[: end + self.width] += self._append(block, end)
+        columns[self._coupled : end] = removed = _project_out(recent, block)
+        if self._coupled == 0:  # After a restart, N is coupled to every vector.
+            self._projection[start:end, :start] = removed[:start].T
+        self._norm = max(self._norm, float(removed.norm(dim=0).max()))
         self._coupled, self.size = start, end
 
-    def ritz_pairs(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        """The eigenvalues of ``H``, descending, and for each its eigenvector ``s``
-        followed by ``C s``, whose length is the residual."""
+        may_leak = not (self._leaks or self.is_full())
+        coupling = self._append_as_it_is(block) if may_leak else None
+        self._leaks = coupling is not None
+        if coupling is not None:
+            columns[end : end + self.width] = coupling
+        else:
+            columns[: end + self.width] += self._append(block, end)
+
+    def ritz_pairs(self, dtype: torch.dtype) -> Ritz:
         size = self.size
-        projection = self._projection[:size, :size].to(dtype)
-        values, vectors = torch.linalg.eigh(projection, UPLO='U')
+        values, vectors = torch.linalg.eigh(self._projection[:size, :size].to(dtype))
         values, vectors = values.flip(0).double(), vectors.flip(1).double()
         last = slice(size - self.width, size)
         coupling = self._projection[size : size + self.width, last]
-        return values, torch.cat([vectors, coupling @ vectors[last]])
+        return Ritz(values, vectors, coupling @ vectors[last])
 
-    def restart(self, values: Tensor, vectors: Tensor) -> None:
-        """Shrinks the space to these Ritz pairs."""
-        rows, size, kept = self._rows[self._known :], self.size, len(values)
-        rotation = vectors[:size].T.to(rows)
+    def restart(self, ritz: Ritz, kept: int) -> None:
+        """Shrinks the space to the first Ritz pairs."""
+        rows, size = self._rows[self._known :], self.size
+        rotation = self._refined(ritz, kept).T.to(rows)
         for slab in rows.split(max(1, blocks.SLAB * self.width // kept), dim=1):
             slab[:kept] = rotation @ slab[:size]
         rows[kept : kept + self.width] = self._next.T
-        self._projection[:kept, :kept] = values.diag()
+        self._projection.zero_().diagonal()[:kept] = ritz.values[:kept]
         self._coupled, self.size = 0, kept
 
-    def filtered(self, values: Tensor, vectors: Tensor) -> Tensor:
-        """The null vector, and these Ritz vectors after one more pass through the
-        filter, which the relation gives for free."""
-        vectors = torch.cat([vectors[: self.size], vectors[self.size :] / values])
-        rows = self._rows[: self._known + len(vectors)]
-        identity = torch.from_numpy(np.eye(self._known))
-        mixture = torch.block_diag(identity, vectors / vectors.norm(dim=0)).to(rows)
-        out = blocks.empty(rows.size(1), mixture.size(1), rows.dtype, rows.device)
-        return torch.mm(rows.T, mixture, out=out)
+    def filtered(self, ritz: Ritz, num: int) -> Tensor:
+        """The null vector, and the first Ritz vectors after one more pass through the
+        filter, which the relation gives for free. The nodes get their old order."""
+        residuals = ritz.residuals[:, :num] / ritz.values[:num]
+        mixture = torch.cat([self._refined(ritz, num), residuals])
+        null, rows = self.filter.null, self._rows[self._known :][: len(mixture)]
+        mixture = (mixture / mixture.norm(dim=0)).to(rows)
+        out = large.empty((len(null), self._known + num), null.dtype, null.device)
+        order = torch.from_numpy(self.filter.order).to(null.device, torch.long)
+        step = large.slab_rows(out)
+        for nodes, known, slab in zip(
+            order.split(step), null.split(step), rows.T.split(step)
+        ):
+            out.index_copy_(0, nodes, torch.cat([known, slab @ mixture], dim=1))
+        return out
+
+    def _refined(self, ritz: Ritz, num: int) -> Tensor:
+        """The first eigenvectors of the whole of ``H``, by first-order perturbation.
+        That takes out the leaks, and the rounding of an ``eigh`` in float32."""
+        values, vectors = ritz.values[:num], ritz.vectors[:, :num]
+        errors = self._projection[: self.size, : self.size] @ vectors - vectors * values
+        others = ritz.values[:, None]
+        gaps, close = values - others, _CLOSE**2 * (values**2 + others**2)
+        shares = (ritz.vectors.T @ errors) * gaps / (gaps**2 + close)
+        return torch.addmm(vectors, ritz.vectors, shares)
+
+    def _append_as_it_is(self, block: Tensor) -> Optional[Tensor]:
+        """As :meth:`_append`, if the block can do without a pass over all vectors."""
+        blocks.deflate(block, self.filter.null)
+        squares, axes = _principal_axes(block)
+        if not squares[0] > max(
+            squares[-1] / _CONDITION, (self._norm / _MAX_GAIN) ** 2
+        ):
+            return None
+        self._whiten(block, axes / squares.sqrt(), self._known + self.size)
+        return (axes * squares.sqrt()).T
 
     def _append(self, block: Tensor, start: int) -> Tensor:
         """Makes ``block`` the next one, orthonormal to the first ``start`` vectors.
@@ -99,36 +153,47 @@ class Krylov:
         rank, rounding supplies new directions.
         """
         start += self._known
-        spare = self._spare if block is self._next else self._next
         outer = torch.from_numpy(np.zeros((start, self.width)))
         inner = torch.from_numpy(np.eye(self.width))
         for _ in range(_MAX_PASSES):
             removed = _project_out(self._rows[:start], block)
-            overlap = blocks.gram(block, block)
-            if not math.isfinite(overlap.trace()):
-                break
-            squares, axes = torch.linalg.eigh(overlap)
+            squares, axes = _principal_axes(block)
             floor = torch.finfo(block.dtype).eps * squares[-1]
             lengths = squares.clamp(min=floor).sqrt()
             outer, inner = outer + removed @ inner, (axes * lengths).T @ inner
-            whitening = (axes / lengths).to(block)
-            block, spare = torch.mm(block, whitening, out=spare), block
-            if _CONDITION * squares[0] > squares[-1] + removed.square().sum(0).max():
-                # As a product, the transpose is quicker than as a copy.
-                rows = self._rows[start : start + self.width]
-                torch.mm(whitening.T, spare.T, out=rows)
-                self._next, self._spare = block, spare
+            done = _CONDITION * squares[0] > squares[-1] + removed.square().sum(0).max()
+            block = self._whiten(block, axes / lengths, start if done else None)
+            if done:
                 return torch.cat([outer[self._known :], inner])
-        raise SolverError('the Krylov space lost its rank')
+        raise SolverError(_RANK_LOST)
+
+    def _whiten(self, block: Tensor, whitening: Tensor, row: Optional[int]) -> Tensor:
+        """Makes ``block @ whitening`` the next block, and stores it from this row."""
+        whitening = whitening.to(block)
+        out = self._spare if block is self._next else self._next
+        self._next, self._spare = torch.mm(block, whitening, out=out), block
+        if row is not None:  # As a product, the transpose is quicker than as a copy.
+            torch.mm(whitening.T, block.T, out=self._rows[row : row + self.width])
+        return out
+
+
+def _principal_axes(block: Tensor) -> tuple[Tensor, Tensor]:
+    """The squares of its singular values, ascending, and their axes."""
+    overlap = blocks.gram(block, block)
+    if not math.isfinite(overlap.trace()):
+        raise SolverError(_RANK_LOST)
+    return torch.linalg.eigh(overlap)
 
 
 def _project_out(rows: Tensor, block: Tensor) -> Tensor:
     """Removes the block's parts along orthonormal ``rows``, and returns their sizes."""
-    parts = blocks.gram(block, rows.T).T
-    weights = parts.to(block)
     if block.size(1) >= blocks.LANES:
-        block.addmm_(rows.T, weights, alpha=-1)
-    else:  # BLAS makes a few long rows twice as fast as a few long columns.
-        for slab, columns in zip(block.split(blocks.SLAB), rows.split(blocks.SLAB, 1)):
-            slab -= (weights.T @ columns).T
-    return parts
+        parts = blocks.gram(rows.T, block)
+        block.addmm_(rows.T, parts.to(block), alpha=-1)
+        return parts
+    # BLAS makes a few long rows twice as fast as a few long columns.
+    parts = blocks.gram(block, rows.T)
+    weights = parts.to(block)
+    for slab, columns in zip(block.split(blocks.SLAB), rows.split(blocks.SLAB, 1)):
+        slab -= (weights @ columns).T
+    return parts.T

@@ -79,40 +79,41 @@ class Lanczos:
     def run(self) -> Outcome:
         space, num = self.space, self.num
         steps, restarts, steps_per_draw = self._first_look // self.width, 0, 0
+        polished = False
         while restarts < _MAX_RESTARTS:
             steps -= self._extend(steps)
             rough = restarts == 0 and space.size <= _SINGLE_SIZE
-            ritz, vectors = space.ritz_pairs(
-                self.filter.null.dtype if rough else torch.float64
-            )
-            responses = ritz.numpy()
-            residuals = vectors[space.size :, :num].norm(dim=0).numpy()
+            ritz = space.ritz_pairs(self.filter.null.dtype if rough else torch.float64)
+            responses = ritz.values.numpy()
+            residuals = ritz.residuals[:, :num].norm(dim=0).numpy()
             values = self.filter.eigenvalues(responses[: self._edge + 1])
             band = Band(*values[[0, self._edge // 4, num - 1, -1]].tolist())
             values = values[:num]
 
             tolerances = self._tolerances(responses, values)
             noise = torch.finfo(self.filter.null.dtype).eps * np.abs(responses).max()
-            excess = (residuals / tolerances.clip(min=noise)).max()
+            excess = residuals / tolerances.clip(min=noise)
             kept = num + int(_SPARE_KEPT * (space.capacity - num))
-            if steps <= 0 and excess <= 1:
+            if steps <= 0 and excess.max() <= 1:
                 if tolerances.min() < noise and self.filter.null.dtype != torch.float64:
                     return Outcome(band, values, needs_float64=True)
                 steps_per_draw = steps_per_draw or self._steps
                 steps = self._steps_to_reveal(responses, values, residuals + noise)
                 if steps == 0:
-                    found = space.filtered(ritz[:num], vectors[:, :num])
-                    return Outcome(band, values, found)
+                    return Outcome(band, values, space.filtered(ritz, num))
+                if not (polished or space.is_full()):
+                    steps, polished = 1, True  # Smaller residuals may end the doubt.
+                    continue
                 steps = min(steps, steps_per_draw)
-                space.restart(ritz[:num], vectors[:, :num])
+                space.restart(ritz, num)
                 space.draw()
                 restarts += 1
                 continue
-            steps = max(steps, int(math.log(max(excess, 1), _BEST_RATE)), 1)
+            steps = max(steps, self._steps_to_converge(excess))
             if space.is_full():
                 if space.num_draws == 1 and not self.filter.suits(band):
                     return Outcome(band, values)
-                space.restart(ritz[:kept], vectors[:, :kept])
+                space.restart(ritz, kept)
                 restarts += 1
         raise SolverError('the Lanczos iteration did not converge')
 
@@ -126,6 +127,11 @@ class Lanczos:
             self._steps += 1
             self.report(-math.expm1(-self._steps * self.width / self._first_look))
         return self._steps - start
+
+    def _steps_to_converge(self, excess: np.ndarray) -> int:
+        """A low estimate, from each residual as a multiple of its tolerance."""
+        for_the_worst = int(math.log(max(excess.max(), 1), _BEST_RATE))
+        return max(for_the_worst, math.ceil((excess > 1).sum() / self.width), 1)
 
     def _tolerances(self, responses: np.ndarray, values: np.ndarray) -> np.ndarray:
         """The residual under the filter that each wanted pair has to reach."""

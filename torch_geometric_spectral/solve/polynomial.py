@@ -65,7 +65,7 @@ class Polynomial:
         centre = scipy.sparse.eye_array(len(null), format='csr') * (cut + highest) / 2
         mapped = centre - matrix
         mapped.data *= 4 / (highest - cut)
-        self._mapped = blocks.SparseMatrix(mapped, null.dtype, null.device)
+        self._mapped = blocks.SparseMatrix.from_scipy(mapped, null.dtype, null.device)
 
         angle = np.minimum(_TABLE / (self._degree + 0.5), np.pi)
         cosine = np.where(angle < 0, np.cosh(angle), np.cos(angle))

@@ -4,11 +4,12 @@ import numpy as np
 import scipy.sparse
 from scipy.sparse.csgraph import breadth_first_order, connected_components
 
-from .dissection import breadth_first_levels
+from .dissection import breadth_first_levels, dissect
 from .peel import peel
 from .problem import Problem
 
 _PLANAR = 4  # A planar graph's separators, squared, hold so many times its entries.
+_FRONT_WORK = 2  # Eliminating a separator takes so many times its size, cubed.
 _WEAK = (1e-5, 1e-9, 1e-13)  # Entries below each of these are cut in turn.
 
 
@@ -37,8 +38,11 @@ def fill_work(matrix: scipy.sparse.csr_array, levels: np.ndarray) -> float:
         return 0
     dominant = matrix + scipy.sparse.diags_array(2 * abs(matrix).sum(axis=1))
     core = peel(dominant)[2]
-    levels = sweep(core)[1]
-    return 0 if is_thin(core, levels) else float((levels.astype(float) ** 3).sum())
+    if is_thin(core, sweep(core)[1]):
+        return 0
+    # A few long edges widen all levels, though the graph may still be easy to cut.
+    separators = np.concatenate([np.bincount(tier.part) for tier in dissect(core)])
+    return _FRONT_WORK * float((separators.astype(float) ** 3).sum())
 
 
 def weak_link_bound(problem: Problem, num: int) -> float:

@@ -10,6 +10,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
+from .. import large
 from . import blocks
 from .check import checked_values
 from .density import Density
@@ -29,9 +30,10 @@ _NARROW = 6e-4
 _QUICK_STEPS = 120
 _MAX_STEPS = 3000
 
-# A factorisation that fills in is started only below this many operations, and only
-# if locating the band would take as long. One step on one entry costs as this many:
-_MAX_WORK = 2e11
+# A factorisation that fills in is started only below this many operations, or so many
+# for each entry, and only if locating the band would take as long. One step on one
+# entry costs as this many:
+_MAX_WORK, _MAX_WORK_PER_ENTRY = 2e11, 3e4
 _WORK_PER_STEP = 50
 
 _MAX_FITS = 8  # How often a filter is fitted anew,
@@ -96,7 +98,9 @@ class SparseSolver:
     def _methods(self) -> Iterator[Fit]:
         """Each way that can work, the cheapest first."""
         if self.is_thin:
-            quick = self.top_guess > _NARROW * self.bound and self._locate(_QUICK_STEPS)
+            # Each look may show that the band is narrower than was guessed.
+            for steps in (_QUICK_STEPS / 2, _QUICK_STEPS):
+                quick = self._is_wide() and self._locate(steps) and self._is_wide()
         else:
             quick = self._locate(_QUICK_STEPS) or self._locate(self._patience)
         if quick:
@@ -105,6 +109,9 @@ class SparseSolver:
             yield self._inverse
             if self._locate(_MAX_STEPS):
                 yield self._polynomial
+
+    def _is_wide(self) -> bool:
+        return self.top_guess > _NARROW * self.bound
 
     def _locate(self, steps: float) -> bool:
         """Whether so many steps of the density find the band."""
@@ -120,14 +127,14 @@ class SparseSolver:
             outcome = Lanczos(
                 filter, self.num, self.width, tolerance, self.report
             ).run()
-            band, order, suited = outcome.band, filter.order, filter.suits(outcome.band)
+            band, suited = outcome.band, filter.suits(outcome.band)
             del filter
             if band.bottom < self.least - _SINGLE_NOISE * self.bound:
                 raise Indefinite
             if abs(band.top) < _RESOLVED * self.scale:
                 raise BandLost
             if outcome.vectors is not None:
-                vectors = _restore_order(outcome.vectors, order)
+                vectors = outcome.vectors
                 outcome = outcome._replace(vectors=None, needs_float64=True)
                 values = checked_values(
                     self.matrix, vectors, outcome.values, tolerance, self.bound
@@ -153,7 +160,9 @@ class SparseSolver:
 
     @functools.cached_property
     def _density(self) -> Density:
-        matrix = blocks.SparseMatrix(self._ordered, torch.float32, self.device)
+        matrix = blocks.SparseMatrix.from_scipy(
+            self._ordered, torch.float32, self.device
+        )
         null = self._null(torch.float32, self.order)
         return Density(matrix, null, self.num + self.width // 2)
 
@@ -161,7 +170,7 @@ class SparseSolver:
     def _patience(self) -> float:
         """From this degree on, a polynomial takes longer than a factorisation."""
         work = fill_work(self.matrix, self.levels)
-        if work > _MAX_WORK:
+        if work > max(_MAX_WORK, _MAX_WORK_PER_ENTRY * self.matrix.nnz):
             return math.inf
         return max(_QUICK_STEPS, work / (_WORK_PER_STEP * self.matrix.nnz))
 
@@ -214,11 +223,14 @@ def shifted_inverse(
     matrix = problem.to_scipy()
     if fill_work(matrix, sweep(matrix)[1]) > 0:
         return None
-    inverse = Inverse(matrix, blocks.empty(problem.size, 0, dtype, device), -top / 4)
-    order = torch.from_numpy(inverse.order).to(device)
+    inverse = Inverse(matrix, large.empty((problem.size, 0), dtype, device), -top / 4)
+    order, position = (
+        torch.from_numpy(index).to(device)
+        for index in (inverse.order, blocks.inverse_order(inverse.order))
+    )
 
     def solve(x: Tensor) -> Tensor:
-        return _restore_order(inverse.apply(x.index_select(0, order), x), inverse.order)
+        return inverse.apply(x.index_select(0, order), x).index_select(0, position)
 
     return solve
 
@@ -230,9 +242,3 @@ def _balanced(order: np.ndarray) -> np.ndarray:
     dealt = np.argsort(runs * blocks.GOLDEN % 1)
     position = (dealt[:, None] * _RUN + np.arange(_RUN)).ravel()
     return order[position[position < len(order)]]
-
-
-def _restore_order(vectors: Tensor, order: np.ndarray) -> Tensor:
-    out = blocks.empty(len(vectors), vectors.size(1), vectors.dtype, vectors.device)
-    index = torch.from_numpy(blocks.inverse_order(order)).to(vectors.device)
-    return torch.index_select(vectors, 0, index, out=out)

@@ -7,9 +7,9 @@ choose, which a corner, a non-manifold edge or mixed orientations would leave op
 import numpy as np
 import scipy.sparse
 import torch
-import torch.nn.functional as F
 from scipy.spatial import KDTree
 
+from .. import csr
 from .shape import Triangles
 
 _NEIGHBOURS = 16  # Of a point in a cloud, for its tangent plane and its slopes.
@@ -56,12 +56,9 @@ def _apply(
     n, k = signals.shape
     stacked = scipy.sparse.vstack(derivatives, format='csr', dtype=signals.dtype)
     rows = stacked[np.arange(3 * n).reshape(3, n).T.ravel()]
-    arrays = rows.indices, signals, rows.indptr[:-1], rows.data
-    columns, dense, starts, entries = map(torch.from_numpy, arrays)
-    # A sparse product, several times as fast as SciPy's.
-    out = F.embedding_bag(
-        columns, dense, starts, mode='sum', per_sample_weights=entries
-    )
+    dense = torch.from_numpy(signals)
+    # Several times as fast as SciPy's product.
+    out = csr.product(csr.from_scipy(rows, dense.dtype, dense.device), dense)
     return out.numpy().reshape(n, 3, k)
 
 
