@@ -41,8 +41,9 @@ class Krylov:
     """
 
     def __init__(self, filter: Filter, width: int, capacity: int) -> None:
-        self.filter, self.width, self.capacity = filter, width, capacity
-        null = filter.null
+        self.width, self.capacity = width, capacity
+        self._null = null = filter.null
+        self._order = filter.order
         n, self._known = null.shape
         self._rows = large.empty(
             (self._known + capacity + width, n), null.dtype, null.device
@@ -70,10 +71,10 @@ class Krylov:
         self._leaks = False
         self.num_draws += 1
 
-    def extend(self) -> None:
+    def extend(self, filter: Filter) -> None:
         """Takes the next block in, and filters it to make another."""
         start, end = self.size, self.size + self.width
-        block = self.filter.apply(self._next, self._spare)
+        block = filter.apply(self._next, self._spare)
         columns = self._projection[:, start:end]
         # Nearly all cancels against the last two blocks. One pass then does the rest.
         recent = self._rows[self._known + self._coupled : self._known + end]
@@ -111,14 +112,18 @@ class Krylov:
 
     def filtered(self, ritz: Ritz, num: int) -> Tensor:
         """The null vector, and the first Ritz vectors after one more pass through the
-        filter, which the relation gives for free. The nodes get their old order."""
+        filter, which the relation gives for free. The nodes get their old order.
+
+        This ends the iteration.
+        """
+        del self._next, self._spare
         residuals = ritz.residuals[:, :num] / ritz.values[:num]
         mixture = torch.cat([self._refined(ritz, num), residuals])
-        null, rows = self.filter.null, self._rows[self._known :][: len(mixture)]
+        null, rows = self._null, self._rows[self._known :][: len(mixture)]
         mixture = (mixture / mixture.norm(dim=0)).to(rows)
         out = large.empty((len(null), self._known + num), null.dtype, null.device)
-        order = torch.from_numpy(self.filter.order).to(null.device, torch.long)
-        step = large.slab_rows(out)
+        order = torch.from_numpy(self._order).to(null.device, torch.long)
+        step = large.slab_rows(rows.T)
         for nodes, known, slab in zip(
             order.split(step), null.split(step), rows.T.split(step)
         ):
@@ -137,7 +142,7 @@ class Krylov:
 
     def _append_as_it_is(self, block: Tensor) -> Optional[Tensor]:
         """As :meth:`_append`, if the block can do without a pass over all vectors."""
-        blocks.deflate(block, self.filter.null)
+        blocks.deflate(block, self._null)
         squares, axes = _principal_axes(block)
         if not squares[0] > max(
             squares[-1] / _CONDITION, (self._norm / _MAX_GAIN) ** 2

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, Optional
 
 import numpy as np
@@ -33,7 +34,8 @@ class Outcome(NamedTuple):
 
     band: Band
     values: np.ndarray
-    vectors: Optional[Tensor] = None  # The null vector comes first.
+    # The null vector comes first. Made last, they can reuse the filter's memory.
+    vectors: Optional[Callable[[], Tensor]] = None
     needs_float64: bool = False
 
 
@@ -100,7 +102,7 @@ class Lanczos:
                 steps_per_draw = steps_per_draw or self._steps
                 steps = self._steps_to_reveal(responses, values, residuals + noise)
                 if steps == 0:
-                    return Outcome(band, values, space.filtered(ritz, num))
+                    return Outcome(band, values, partial(space.filtered, ritz, num))
                 if not (polished or space.is_full()):
                     steps, polished = 1, True  # Smaller residuals may end the doubt.
                     continue
@@ -123,7 +125,7 @@ class Lanczos:
         while self._steps < start + steps and not self.space.is_full():
             if self._steps * self.filter.products > _MAX_PRODUCTS:
                 raise SolverError('the Lanczos iteration did not converge')
-            self.space.extend()
+            self.space.extend(self.filter)
             self._steps += 1
             self.report(-math.expm1(-self._steps * self.width / self._first_look))
         return self._steps - start

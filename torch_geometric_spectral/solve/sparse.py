@@ -134,7 +134,7 @@ class SparseSolver:
             if abs(band.top) < _RESOLVED * self.scale:
                 raise BandLost
             if outcome.vectors is not None:
-                vectors = outcome.vectors
+                vectors = outcome.vectors()
                 outcome = outcome._replace(vectors=None, needs_float64=True)
                 values = checked_values(
                     self.matrix, vectors, outcome.values, tolerance, self.bound
