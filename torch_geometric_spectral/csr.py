@@ -5,7 +5,7 @@ torch's sparse tensors, it is fast without MKL too.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import scipy.sparse
 import torch
@@ -32,6 +32,14 @@ def from_scipy(
     )
 
 
+def with_transpose(
+    matrix: scipy.sparse.csr_array, dtype: torch.dtype, device: torch.device
+) -> tuple[CSR, CSR]:
+    """What :class:`Product` takes."""
+    transposed = matrix.T.tocsr()
+    return from_scipy(matrix, dtype, device), from_scipy(transposed, dtype, device)
+
+
 def rows(matrix: CSR, start: int, stop: int) -> CSR:
     rowptr = matrix.rowptr[start : stop + 1]
     entries = slice(int(rowptr[0]), int(rowptr[-1]))
@@ -41,7 +49,7 @@ def rows(matrix: CSR, start: int, stop: int) -> CSR:
 def product(matrix: CSR, x: Tensor) -> Tensor:
     """``A x``, for a contiguous ``x`` of two dimensions. It has no gradient."""
     shape = len(matrix.rowptr) - 1, x.size(1)
-    if not x.is_cpu or shape[0] * shape[1] * x.itemsize < large.LARGE:
+    if not large.is_large(shape, x.dtype, x.device):
         return _bag(matrix, x)
     out = large.empty(shape, x.dtype, x.device)
     for slab, part in _slabs(matrix, x, out):
@@ -56,12 +64,27 @@ def add_product(matrix: CSR, x: Tensor, out: Tensor, alpha: float = 1.0) -> Tens
     return out
 
 
+class Product(torch.autograd.Function):
+    """``A x`` for ``[N, ...]``, with its gradient to ``x``."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, matrix: CSR, transposed: CSR) -> Tensor:
+        ctx.backwards = transposed, matrix
+        out = product(matrix, x.to(matrix.value.dtype).flatten(1).contiguous())
+        # Autograd forbids writing to a view that a function returns.
+        return out.view(len(out), *x.shape[1:]).to(x.dtype).detach()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return Product.apply(grad, *ctx.backwards), None, None
+
+
 def _slabs(matrix: CSR, x: Tensor, out: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     """Each slab of ``out``, with that slab of ``A x``."""
-    step = large.slab_rows(out)
-    if step >= len(out):
+    if not large.is_large(out.shape, out.dtype, out.device):
         yield out, _bag(matrix, x)
         return
+    step = large.slab_rows(out)
     for start in range(0, len(out), step):
         yield out[start : start + step], _bag(rows(matrix, start, start + step), x)
 

@@ -12,15 +12,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-LARGE = 2**22  # From so many bytes on, NumPy asks for large pages.
+LARGE = 2**25  # In bytes. The allocator reuses smaller blocks.
 _SLAB_BYTES = 2**21  # So much of an intermediate is still in the cache when it is used.
 _CACHE_LINE = 64
 
 
+def is_large(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> bool:
+    return device.type == 'cpu' and math.prod(shape) * dtype.itemsize >= LARGE
+
+
 def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
-    size = math.prod(shape) * dtype.itemsize
-    if device.type != 'cpu' or size < LARGE:
+    if not is_large(shape, dtype, device):
         return torch.empty(shape, dtype=dtype, device=device)
+    size = math.prod(shape) * dtype.itemsize
     array = np.empty(size + _CACHE_LINE, np.uint8)
     aligned = array[-array.ctypes.data % _CACHE_LINE :][:size]
     return torch.from_numpy(aligned).view(dtype).view(shape).detach()

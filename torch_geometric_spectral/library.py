@@ -36,6 +36,11 @@ def data_dependent_size() -> int:
     return allocate_size(torch.library.get_ctx()._shape_env)
 
 
+def is_eager() -> bool:
+    """Whether the code only runs, with no compiler or tracer recording it."""
+    return not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+
+
 def _matmul(a: Tensor, b: Tensor) -> Tensor:
     if not torch.is_autocast_enabled(a.device.type):
         return a @ b

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .. import large
 from ..filters.modes import Modes
 from ..library import NAMESPACE, register
 from ..solve.ties import eigenspace_ranks, whole_eigenspaces
@@ -75,7 +76,7 @@ def _register_product(name: str, product: Any, adjoint: str) -> None:
         return x.new_empty(arguments[-1], *x.shape[1:])
 
     def forward(x: Tensor, *arguments: Any) -> Tensor:
-        out = empty(x, *arguments)
+        out = large.empty((arguments[-1], *x.shape[1:]), x.dtype, x.device)
         product(Layout(*arguments[:-1]), x.flatten(1).contiguous(), out.flatten(1))
         return out
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ..checks import positive_int
+from ..filters.modes import Modes
 from ..graph.components import Component
 from ..operators.operator import Operator
 from ..solve.blocks import SparseMatrix
@@ -24,6 +25,7 @@ T = TypeVar('T')
 # kind of entry that belongs to a whole input is kept for this many inputs.
 MAX_INPUTS = 64
 _BYTES_PER_ARRAY = 512  # What Python holds beside the numbers.
+_REUSED_BYTES_PER_MODE = 88  # Room for what a layer keeps beside a basis's modes.
 # After this many solves in a row that no later step used, warn. Edge dropout, which
 # keeps the number of nodes, is told from a first epoch sooner.
 _PATIENCE, _PATIENCE_SAME_SIZE = 50, 10
@@ -168,11 +170,15 @@ class BasisCache:
 
 
 def _size(value: Any) -> int:
-    """The bytes that a nest of tuples and arrays keeps alive."""
+    """The bytes that a nest of containers and arrays keeps alive."""
+    if isinstance(value, Modes):
+        return _size(tuple(value)) + _REUSED_BYTES_PER_MODE * len(value.slot)
+    if isinstance(value, dict):
+        return _size(list(value.values()))
     if isinstance(value, (tuple, list)):
         return sum(map(_size, value))
     if isinstance(value, (Operator, SparseMatrix)):
-        return sum(map(_size, vars(value).values()))
+        return _size(vars(value))
     if isinstance(value, np.ndarray):
         return (
             _size(value.base)

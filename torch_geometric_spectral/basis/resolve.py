@@ -24,7 +24,7 @@ from .fingerprint import content, identity
 from .layout import Layout
 from .memory import MAX_INPUTS, basis_cache
 from .ranks import failing_together
-from .stored import Solve, StoredBasis, build_basis, check_keys, to_device
+from .stored import Solve, StoredBasis, build_basis, check_keys, is_view, to_device
 from .verify import (
     ANY_GRAPH,
     check_edges,
@@ -53,7 +53,7 @@ def resolve(
     if stored is not None:
         if not torch.jit.is_scripting():
             check_keys(stored)
-        if 'view' in stored:
+        if is_view(stored):
             edge_weight = None  # Only local terms use the edges beside a view.
     like = x.detach().movedim(node_dim, 0)
     if not torch.jit.is_scripting():
@@ -135,7 +135,7 @@ def check_whole(
     """Checks a basis against its graph, without laying it out."""
     stamp = _lookup(stored).stamp
     check_signal(stored, num_nodes, stored['vectors'].device)
-    if 'view' not in stored:
+    if not is_view(stored):
         check_edges(stamp, edge_index, edge_weight)
     check_sample(edge_index, num_nodes)
 
@@ -163,7 +163,7 @@ def _resolve(
     n, device = len(like), like.device
     if stored is not None:
         known = _lookup(stored)
-        if 'view' in stored:
+        if is_view(stored):
             with failing_together(stored, like, k):
                 check_signal(stored, n, device)
                 check_options(stored, known.stamp, k, normalization)
@@ -216,7 +216,7 @@ def _constant(
     )
     basis = onnx.evaluate(_resolve, like, edge_index, edge_weight, stored, *options)
     sources = [] if stored is None else [stored['stamp']]
-    if stored is None or 'view' not in stored:
+    if not is_view(stored):
         sources += [t for t in (edge_index, edge_weight) if t is not None]
     kept = basis.modes.kept & onnx.require_constant(sources)
     return basis._replace(modes=basis.modes._replace(kept=kept))

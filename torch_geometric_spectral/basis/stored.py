@@ -1,7 +1,7 @@
 """Computes a basis, in the form in which it is stored on ``Data``."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Dict, Optional
 
 import numpy as np
 import torch
@@ -73,6 +73,10 @@ def to_device(tensors: StoredBasis, device: torch.device) -> StoredBasis:
     if device.type == 'cpu':
         return tensors
     return {key: value.to(device) for key, value in tensors.items()}
+
+
+def is_view(stored: Optional[Dict[str, Tensor]]) -> bool:
+    return stored is not None and 'view' in stored
 
 
 def check_keys(basis: Any) -> None:

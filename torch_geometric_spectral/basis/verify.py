@@ -7,7 +7,7 @@ from torch_geometric.typing import OptTensor
 
 from ..operators.operator import Kind
 from .stamp import Stamp, matches, read_stamp
-from .stored import StoredBasis
+from .stored import StoredBasis, is_view
 
 _CURE = (
     "Apply 'AddLaplacianEigenbasis' again, after every step that changes the graph "
@@ -58,12 +58,12 @@ def check_stored(stored: StoredBasis) -> Stamp:
 
 def is_of_a_graph(stamp: Stamp) -> bool:
     """Other bases have no edges to be checked against, and no normalisation."""
-    return stamp.option[0] in (Kind.COMBINATORIAL, Kind.NORMALIZED)
+    return int(stamp.option[0]) in (Kind.COMBINATORIAL, Kind.NORMALIZED)
 
 
 def check_signal(stored: StoredBasis, num_nodes: int, device: torch.device) -> None:
     vectors = stored['vectors']
-    if len(vectors) != num_nodes and 'view' in stored:
+    if len(vectors) != num_nodes and is_view(stored):
         raise ValueError(
             f"The view has {len(vectors)} nodes, but 'x' has {num_nodes}. Name the "
             f"node of each row of 'x', as in 'basis_view(basis, batch.n_id)'."
@@ -88,7 +88,7 @@ def check_options(
             f'The eigenbasis has k={stored["vectors"].size(1)}, but the layer needs '
             f"k={k}. Give both the same 'k'. {_RELOAD}"
         )
-    own = 'sym' if stamp.option[0] == Kind.NORMALIZED else None
+    own = 'sym' if int(stamp.option[0]) == Kind.NORMALIZED else None
     if is_of_a_graph(stamp) and normalization not in (own, ANY_GRAPH):
         raise ValueError(
             f'The eigenbasis has normalization={own!r}, but the layer has '

@@ -1,12 +1,16 @@
 """Applies multipliers to Fourier coefficients, in the cheapest order of products."""
 
-from typing import List
+from typing import Optional
 
 import torch
 from torch import Tensor
 
 from ..library import matmul
+from .bands import mix_in_bands
 from .multipliers import Interpolation
+from .reuse import is_fixed
+
+_WORK_PER_BAND = 2**19  # Multiplications that are worth a call of their own.
 
 
 def evaluate(interpolation: Interpolation, coefficients: Tensor) -> Tensor:
@@ -16,7 +20,7 @@ def evaluate(interpolation: Interpolation, coefficients: Tensor) -> Tensor:
     if share.size(1) == 1:
         out = flat.index_select(0, first) * share.to(flat.dtype)
     else:
-        out = matmul(_design_matrix(interpolation, coefficients), flat)
+        out = matmul(design_matrix(interpolation, coefficients), flat)
     return out.unflatten(1, coefficients.shape[1:])
 
 
@@ -32,30 +36,25 @@ def mix(x: Tensor, interpolation: Interpolation, weight: Tensor) -> Tensor:
     signals = x.unsqueeze(1) if x.dim() == 2 else x.flatten(1, -2)
     # Forming every mode's matrix pays once a few signals share it.
     shared = signals.size(1) >= 4
-    if not shared and _has_many_modes(signals, weight):
-        out = _mix_in_groups(signals, interpolation, weight)
-    elif shared or interpolation.share.size(1) == 1:
-        out = matmul(signals, evaluate(interpolation, weight))
-    else:
-        out = _contract(signals, _design_matrix(interpolation, weight), weight)
+    out: Optional[Tensor] = None
+    if not torch.jit.is_scripting():
+        if not shared and is_fixed(interpolation):
+            if len(x) * weight.numel() > len(weight) ** 2 * _WORK_PER_BAND:
+                out = mix_in_bands(signals, interpolation, weight)
+    if out is None:
+        if shared or interpolation.share.size(1) == 1:
+            out = matmul(signals, evaluate(interpolation, weight))
+        else:
+            out = _contract(signals, design_matrix(interpolation, weight), weight)
     return out.squeeze(1) if x.dim() == 2 else out.view(x.shape[:-1] + out.shape[2:])
 
 
-def _design_matrix(interpolation: Interpolation, coefficients: Tensor) -> Tensor:
+def design_matrix(interpolation: Interpolation, coefficients: Tensor) -> Tensor:
     """``[S, size]``: the share of every coefficient."""
     first, share = interpolation
     index = first.unsqueeze(1) + torch.arange(share.size(1), device=first.device)
     zeros = coefficients.new_zeros([first.size(0), coefficients.size(0)])
     return zeros.scatter(1, index, share.to(zeros.dtype))
-
-
-def _has_many_modes(x: Tensor, weight: Tensor, work_per_call: int = 2**16) -> bool:
-    """Whether one product for each coefficient is worth the calls."""
-    if not torch.jit.is_scripting():
-        if torch.compiler.is_compiling() or not isinstance(x.size(0), int):
-            return False  # Compilers and tracers cannot know the groups' sizes.
-    work = x.size(0) * weight.size(1) * weight.size(2)
-    return work > weight.size(0) * work_per_call
 
 
 def _contract(x: Tensor, share: Tensor, weight: Tensor) -> Tensor:
@@ -65,22 +64,3 @@ def _contract(x: Tensor, share: Tensor, weight: Tensor) -> Tensor:
         each = matmul(x, weight.transpose(0, 1).flatten(1))
         return (each.unflatten(2, [weight.size(0), weight.size(2)]) * share).sum(2)
     return matmul((x.unsqueeze(2) * share).flatten(2), weight.flatten(0, 1))
-
-
-def _mix_in_groups(x: Tensor, interpolation: Interpolation, weight: Tensor) -> Tensor:
-    """Modes that use the same few coefficients share one product."""
-    first, share = interpolation
-    order = first.argsort(stable=True)
-    sizes: List[int] = first.bincount().tolist()
-    groups = x.index_select(0, order).split(sizes)
-    shares = share.to(x.dtype).index_select(0, order).split(sizes)
-    matrices = weight.unbind(0)
-    parts: List[Tensor] = []
-    for j, group in enumerate(groups):
-        if group.size(0) > 0:
-            window = torch.stack(matrices[j : j + share.size(1)])
-            parts.append(_contract(group, shares[j], window))
-    back = torch.empty_like(order).scatter_(
-        0, order, torch.arange(order.size(0), device=order.device)
-    )
-    return torch.cat(parts).index_select(0, back)

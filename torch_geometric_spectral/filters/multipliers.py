@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from .modes import Modes
+from .reuse import reuse
 from .spline import cubic_spline, fade
 
 MULTIPLIERS = ('spline', 'rank_spline', 'free')
@@ -42,6 +43,14 @@ def free(modes: Modes) -> Interpolation:
 
 def interpolation(
     multiplier: str, modes: Modes, size: int, k: int, lambda_max: Optional[float]
+) -> Interpolation:
+    if not torch.jit.is_scripting():
+        return reuse(_interpolate, modes, multiplier, size, k, lambda_max)
+    return _interpolate(modes, multiplier, size, k, lambda_max)
+
+
+def _interpolate(
+    modes: Modes, multiplier: str, size: int, k: int, lambda_max: Optional[float]
 ) -> Interpolation:
     if multiplier == 'spline':
         return eigenvalue_spline(modes, size, lambda_max)

@@ -17,7 +17,7 @@ from ..basis.learned import (
 from ..basis.remainder import Remainder, find_intervals
 from ..basis.resolve import remember, resolve, resolve_stored
 from ..basis.stamp import read_stamp
-from ..basis.stored import StoredBasis
+from ..basis.stored import StoredBasis, is_view
 from ..basis.verify import is_of_a_graph
 from ..filters.chebyshev import chebyshev_series
 from ..filters.function import Response, gains
@@ -150,7 +150,7 @@ def _whole_spectrum(
 def _laplacian_of(stored: StoredBasis) -> tuple[Optional[str], bool]:
     """Its ``normalization`` and ``symmetrize``."""
     stamp = read_stamp(stored['stamp'], 'The eigenbasis')
-    if 'view' in stored:
+    if is_view(stored):
         raise ValueError(
             'Beside a view, the edges are a sample, and do not give the rest of the '
             "spectrum. Pass the whole graph and its basis, or leave out 'edge_index'."

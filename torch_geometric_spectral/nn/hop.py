@@ -1,19 +1,14 @@
 """GCN's one-hop matrix, along edges or as a cached sparse matrix."""
 
-from typing import Any, NamedTuple, Optional, Tuple
+from typing import NamedTuple, Optional, Tuple
 
 import numpy as np
 import scipy.sparse
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.typing import OptTensor
 
-
-class CSR(NamedTuple):
-    rowptr: Tensor
-    col: Tensor
-    value: Tensor
+from ..csr import CSR, with_transpose
 
 
 class Hop(NamedTuple):
@@ -69,38 +64,4 @@ def hop_matrices(
     )
     entries = torch.cat([weight, loop]).cpu().numpy()
     matrix = scipy.sparse.csr_array((entries, (rows, cols)), shape=(n, n))
-    return _to_torch(matrix, weight.device), _to_torch(matrix.T.tocsr(), weight.device)
-
-
-def _to_torch(matrix: scipy.sparse.csr_array, device: torch.device) -> CSR:
-    index = np.int32 if matrix.nnz < 2**31 else np.int64
-    arrays = matrix.indptr.astype(index), matrix.indices.astype(index), matrix.data
-    return CSR(*(torch.from_numpy(array).to(device) for array in arrays))
-
-
-class SparseProduct(torch.autograd.Function):
-    """``matrix @ x`` for ``[N, ...]``.
-
-    A weighted bag of rows is as fast as MKL's sparse product, and unlike torch's sparse
-    tensors it is fast without MKL too, and needs no transpose in the backward pass.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, matrix: CSR, transposed: CSR) -> Tensor:
-        ctx.matrices = transposed, matrix
-        if x.numel() == 0:
-            return x.clone()
-        out = F.embedding_bag(
-            matrix.col,
-            x.detach().to(matrix.value.dtype).flatten(1).contiguous(),
-            matrix.rowptr,
-            mode='sum',
-            per_sample_weights=matrix.value,
-            include_last_offset=True,
-        )
-        # Autograd forbids writing to a view that a function returns.
-        return out.view(x.shape).to(x.dtype).detach()
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        return SparseProduct.apply(grad, *ctx.matrices), None, None
+    return with_transpose(matrix, weight.dtype, weight.device)

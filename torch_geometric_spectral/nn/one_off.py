@@ -16,7 +16,7 @@ from ..basis.learned import (
 )
 from ..basis.resolve import remember, resolve
 from ..basis.stamp import read_stamp
-from ..basis.stored import StoredBasis
+from ..basis.stored import StoredBasis, is_view
 from ..basis.verify import is_of_a_graph
 from ..library import warn
 from ..operators.laplacian import GraphLaplacian
@@ -30,7 +30,7 @@ def may_be_one_off(
 ) -> bool:
     if _is_exporting() or torch.jit.is_tracing():
         return False
-    if conv.explain or edge_weight is None or _is_view(stored):
+    if conv.explain or edge_weight is None or is_view(stored):
         return bool(conv.explain)
     if torch.compiler.is_compiling():
         return needs_gradient(edge_weight)
@@ -53,7 +53,7 @@ def one_off_term(
     """Returns ``None`` where the usual basis serves."""
     dim, k, normalization = conv.node_dim, conv.k, conv.normalization
     learned = edge_weight is not None and needs_gradient(edge_weight)
-    learned &= not _is_view(stored)
+    learned &= not is_view(stored)
     if stored is not None:
         fixed = None if edge_weight is None else edge_weight.detach()
         resolve(x, edge_index, fixed, stored, k, normalization, symmetrize, dim)
@@ -91,13 +91,9 @@ def _is_exporting() -> bool:
     return torch.compiler.is_exporting()
 
 
-def _is_view(stored: Optional[StoredBasis]) -> bool:
-    return stored is not None and 'view' in stored
-
-
 def _obstacle(conv: 'SpectralConv', stored: Optional[StoredBasis]) -> Optional[str]:
     """Why the term has no gradient to the weights, and the cure."""
-    if _is_view(stored):
+    if is_view(stored):
         return "a view does not depend on the edges. Pass the graph's own basis"
     if stored is not None and not is_of_a_graph(read_stamp(stored['stamp'], 'It')):
         return (

@@ -10,9 +10,11 @@ from torch_geometric.typing import Adj, OptTensor
 from ..checks import check_parameter_size, positive_int
 from ..filters.mixing import evaluate, scale
 from ..filters.modes import Modes
-from ..filters.multipliers import eigenvalue_spline
+from ..filters.multipliers import interpolation
 from ..library import warn
 from .hop import Hop
+from .linear import is_plain, linear_maps
+from .local_filter import LocalFilter
 from .spectral_conv import SpectralConv
 
 # These were chosen on validation data (docs/benchmarks/swap.md). Checkpoints depend
@@ -246,11 +248,12 @@ class SpatioSpectralConv(SpectralConv):
         matrices = self.weight.unbind(0)
         constant = matrices[0] * q_0 / (len(matrices) - 1)
         matrices = [matrices[0]] + [gate * w + constant for w in matrices[1:]]
-        if self.in_channels > 2 * self.out_channels:  # Read a wide input only once.
-            signals = (x @ torch.cat(matrices, dim=1)).split(self.out_channels, dim=-1)
-        else:
-            signals = [x @ matrix for matrix in matrices]
-        return signals[0].contiguous(), list(signals[1:])
+        if not torch.jit.is_scripting():
+            if is_plain(x):
+                h, *rest = linear_maps(x, matrices)
+                return h, rest
+        signals = [x @ matrix for matrix in matrices]
+        return signals[0], signals[1:]
 
     def _matrix(
         self, h: Tensor, edges: OptTensor, weights: OptTensor, factor: OptTensor
@@ -262,6 +265,13 @@ class SpatioSpectralConv(SpectralConv):
 
     def _local_term(self, h: Tensor, r: Tensor, q: List[Tensor], hop: Hop) -> Tensor:
         """``Â h + (I - Â) w``, where ``w = r + q_1 Â h + q_2 Â² h + ...``."""
+        if not torch.jit.is_scripting():
+            if (
+                hop.matrix is not None
+                and is_plain(h)
+                and h.dtype == hop.matrix.value.dtype
+            ):
+                return LocalFilter.apply(h, r, hop.matrix, hop.transposed, *q[1:])
         w = r
         if self.hops > 1:  # By Horner's rule.
             w = self._hop(q[-1] * h, hop)
@@ -283,7 +293,7 @@ class SpatioSpectralConv(SpectralConv):
     def _respond(self, coefficients: Tensor, modes: Modes) -> Tensor:
         knots = self.knots
         assert knots is not None
-        spline = eigenvalue_spline(modes, self.num_knots)
+        spline = interpolation('spline', modes, self.num_knots, self.k, None)
         fade = spline.share.sum(1)  # B-splines add up to 1.
         start = fade * self._resolvent_gain / (1 + modes.value / self._resolvent_width)
         correction = evaluate(spline, self._correction_gain * knots)

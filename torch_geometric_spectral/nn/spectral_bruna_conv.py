@@ -8,12 +8,17 @@ from torch_geometric.nn.inits import glorot, zeros
 from torch_geometric.typing import Adj, OptTensor
 
 from ..basis.resolve import resolve_component
+from ..basis.stored import is_view
 from ..checks import check_lambda_max, check_parameter_size, positive_int
-from ..filters.mixing import evaluate, mix, scale
+from ..csr import Product
+from ..filters.mixing import design_matrix, evaluate, mix, scale
 from ..filters.modes import Modes
 from ..filters.multipliers import MULTIPLIERS, Interpolation, interpolation
 from ..library import matmul
+from .linear import compress
 from .spectral_conv import SpectralConv
+
+_NARROWING = 4  # Sparse features are mapped first if that narrows them so many times.
 
 # GCNConv's own keywords, and their values that say what this layer does anyway.
 _GCN_DEFAULTS = {
@@ -165,9 +170,12 @@ class SpectralBrunaConv(SpectralConv):
         depend on this formula.
         """
         weight = self.weight
-        rank = torch.arange(weight.size(0), device=weight.device).to(weight.dtype)
-        profile = torch.where(rank == 0, 1.0, 2 - rank / max(weight.size(0) - 1, 1))
-        return torch.addcmul(weight, profile.view(-1, 1, 1), weight[:1])
+        return torch.addcmul(weight, self._low_pass().view(-1, 1, 1), weight[:1])
+
+    def _low_pass(self) -> Tensor:
+        size, dtype, device = self.weight.size(0), self.weight.dtype, self.weight.device
+        falling = torch.linspace(2, 1, size, dtype=dtype, device=device)
+        return torch.cat([falling.new_ones(1), falling[1:]])
 
     def forward(
         self,
@@ -190,9 +198,7 @@ class SpectralBrunaConv(SpectralConv):
                 :obj:`basis_cache`. (default: :obj:`None`)
         """
         edges, weights = self._read(x, edge_index, edge_weight)
-        signal = x
-        if self._maps_first():
-            signal = matmul(x.to(self.weight.dtype), self.weight)
+        signal = self._signal(x, basis)
         out = self._spectral_term(signal, edges, weights, basis, symmetrize=False)
         if self.lin_local is not None:
             hop = self._prepare_hop(
@@ -208,6 +214,21 @@ class SpectralBrunaConv(SpectralConv):
     def _reach(self) -> int:
         return int(self.local)
 
+    def _signal(self, x: Tensor, basis: Optional[Dict[str, Tensor]]) -> Tensor:
+        """What is transformed: ``x``, or its products with all of the weight's
+        matrices, side by side, where those are the cheaper."""
+        weight = self.weight
+        if not torch.jit.is_scripting():
+            narrows = self.in_channels > _NARROWING * len(weight) * self.out_channels
+            # The ranks of a view must agree on the width, whatever their features.
+            if self._maps_first() or (
+                narrows and self.gain is None and not is_view(basis)
+            ):
+                compressed = compress(x)
+                if compressed is not None:
+                    return Product.apply(weight.movedim(-2, 0), *compressed).flatten(1)
+        return matmul(x.to(weight.dtype), weight) if self._maps_first() else x
+
     def _maps_first(self) -> bool:
         """A separable layer's linear map commutes with the transform, so it goes
         first if that narrows the signal by enough."""
@@ -220,8 +241,15 @@ class SpectralBrunaConv(SpectralConv):
     def _respond(self, coefficients: Tensor, modes: Modes) -> Tensor:
         gain = self.gain
         if gain is None:
-            weight = self._coefficients()
-            return mix(coefficients, self._interpolation(modes, weight.size(0)), weight)
+            shares = self._interpolation(modes, self.weight.size(0))
+            if coefficients.size(-1) == self.in_channels:
+                return mix(coefficients, shares, self._coefficients())
+            # The matrices came first, so the low-pass filter goes into the shares.
+            design = design_matrix(shares, self.weight)
+            low_pass = (design * self._low_pass()).sum(1, keepdim=True)
+            design = torch.cat([design[:, :1] + low_pass, design[:, 1:]], dim=1)
+            each = coefficients.unflatten(1, [design.size(1), self.out_channels])
+            return (each * design.unsqueeze(2)).sum(1)
         if not self._maps_first():
             coefficients = matmul(coefficients, self.weight)
         gains = evaluate(self._interpolation(modes, gain.size(0)), gain)

@@ -9,12 +9,13 @@ from torch_geometric.typing import Adj, OptTensor
 from ..basis.basis import analyse, synthesise
 from ..basis.resolve import check_whole, remember, resolve
 from ..checks import check_normalization, positive_int
+from ..csr import CSR, Product
 from ..filters.modes import Modes
 from ..graph.adjacency import edge_list
 from ..graph.canonical import check_node_ids
-from ..library import warn
+from ..library import is_eager, warn
 from .chunks import in_chunks
-from .hop import CSR, Hop, SparseProduct, hop_matrices, hop_weights
+from .hop import Hop, hop_matrices, hop_weights
 from .lazy_conv import LazyConv
 from .one_off import may_be_one_off, one_off_term
 
@@ -201,7 +202,7 @@ class SpectralConv(LazyConv):
 
     def _can_use_matrix(self, edge_weight: OptTensor) -> bool:
         """Whether a sparse product would do just what ``propagate`` does."""
-        if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        if not is_eager():
             return False
         learned = may_be_one_off(self, edge_weight)
         watched = self.explain or any(
@@ -217,8 +218,8 @@ class SpectralConv(LazyConv):
         if not torch.jit.is_scripting():
             if hop.matrix is not None:
                 if dim == 0:
-                    return SparseProduct.apply(x, hop.matrix, hop.transposed)
-                out = SparseProduct.apply(x.movedim(dim, 0), hop.matrix, hop.transposed)
+                    return Product.apply(x, hop.matrix, hop.transposed)
+                out = Product.apply(x.movedim(dim, 0), hop.matrix, hop.transposed)
                 return out.movedim(0, dim).contiguous()
         assert weight is not None and loop is not None
         # propagate_type: (x: Tensor, edge_weight: OptTensor)

@@ -144,9 +144,8 @@ class Krylov:
         """As :meth:`_append`, if the block can do without a pass over all vectors."""
         blocks.deflate(block, self._null)
         squares, axes = _principal_axes(block)
-        if not squares[0] > max(
-            squares[-1] / _CONDITION, (self._norm / _MAX_GAIN) ** 2
-        ):
+        least, most = float(squares[0]), float(squares[-1])
+        if least <= max(most / _CONDITION, (self._norm / _MAX_GAIN) ** 2):
             return None
         self._whiten(block, axes / squares.sqrt(), self._known + self.size)
         return (axes * squares.sqrt()).T
