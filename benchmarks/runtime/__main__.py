@@ -20,7 +20,7 @@ from .peers import PEERS
 from .tools import K
 
 TUNED = Path(__file__).parents[1] / 'results' / 'runtime_peers.json'
-CITESEER_FEATURES = 3703
+DENSE = ', dense'  # With random numbers in place of the words.
 PEPTIDES_STRIDE = 15  # 1,036 of the molecules.
 COPIES, HUGE_K = 38, 16  # Of New York's roads: ten million nodes.
 
@@ -35,7 +35,7 @@ def _tuned(run: Run, name: str, k: int) -> Row:
 
 
 def _compare(run: Run, name: str, k: int) -> Row:
-    rounds = 1 if run.quick else 3
+    rounds = 1 if run.quick else 3 if k == K else 2
     return solvers.compare(problems.task(run, name, k), _tuned(run, name, k), rounds)
 
 
@@ -75,12 +75,15 @@ def eigenbasis_table(run: Run, k: int) -> None:
 
 def layer_tables(run: Run) -> None:
     def measure(name: str) -> Row:
-        width = CITESEER_FEATURES if name == 'CiteSeer' else layers.WIDTH
-        data = problems.graph(run, name)
-        rounds = 1 if run.quick else 7 if data.num_nodes > 50_000 else 15
-        return layers.one_graph(data, width, rounds)
+        data, x = problems.graph(run, name.removesuffix(DENSE)), None
+        if name.startswith('CiteSeer'):
+            x = problems.planetoid(run, 'CiteSeer').x
+            x = torch.randn_like(x) if name.endswith(DENSE) else x
+        rounds = 1 if run.quick else 9 if data.num_nodes > 50_000 else 21
+        return layers.one_graph(data, x, rounds)
 
-    names = ['Grid'] if run.quick else [*problems.LARGE, 'CiteSeer']
+    wide = ['CiteSeer', f'CiteSeer{DENSE}']
+    names = ['Grid'] if run.quick else [*problems.LARGE, *wide]
     rows = {name: run.row(f'layer/{name}', measure, name) for name in names}
     if not all(rows.values()):
         return

@@ -17,6 +17,7 @@ from torch_geometric_spectral import (
     SpatioSpectralConv,
     SpectralBrunaConv,
     laplacian_eigenbasis,
+    large,
 )
 
 from ..baselines import FixedCheb, FixedGCN
@@ -33,15 +34,15 @@ def _step(layer: torch.nn.Module, grad: Tensor, x: Tensor, *graph: object) -> Ca
     return lambda: torch.autograd.grad(layer(x, *graph), inputs, grad)
 
 
-def one_graph(data: Data, in_channels: int, rounds: int) -> Row:
-    """Wide inputs are a first layer's, so they need no gradient."""
+def one_graph(data: Data, x: Tensor | None, rounds: int) -> Row:
+    """Given features are a first layer's, so they need no gradient."""
     torch.manual_seed(0)
     n, edges = data.num_nodes, data.edge_index
     start = time.perf_counter()
     basis = laplacian_eigenbasis(edges, num_nodes=n, k=K)
     solve = time.perf_counter() - start
-    x = torch.randn(n, in_channels, requires_grad=in_channels == WIDTH)
-    grad, channels = torch.randn(n, WIDTH), (in_channels, WIDTH)
+    x = torch.randn(n, WIDTH, requires_grad=True) if x is None else x
+    grad, channels = torch.randn(n, WIDTH), (x.size(1), WIDTH)
     conv, vectors = SpectralBrunaConv(*channels), basis['vectors']
     torch.nn.init.normal_(conv.weight)
 
@@ -54,11 +55,14 @@ def one_graph(data: Data, in_channels: int, rounds: int) -> Row:
     for out in (conv(x, edges), conv(x, edges, None, basis)):
         assert (out[nodes] - exact).norm() < 1e-4 * exact.norm()
 
+    def synthesise(coefficients: Tensor) -> None:  # Into memory as the layer's.
+        torch.mm(vectors, coefficients, out=large.empty_like(grad))
+
     def bare() -> None:
-        vectors @ (vectors.T @ x.detach())[:, :WIDTH]
+        synthesise((vectors.T @ x.detach())[:, :WIDTH])
         coefficients = vectors.T @ grad
         if x.requires_grad:
-            vectors @ coefficients
+            synthesise(coefficients)
 
     given = (x, edges, None, basis)
     steps = {
@@ -71,7 +75,7 @@ def one_graph(data: Data, in_channels: int, rounds: int) -> Row:
         'FixedCheb': _step(FixedCheb(*channels, K=5), grad, x, edges),
     }
     return {
-        'seconds': interleaved(steps, rounds),
+        'seconds': interleaved(steps, rounds, twice=True),
         'bytes': {name: peak_tensor_bytes(step) for name, step in steps.items()},
         'solve_seconds': solve,
     }

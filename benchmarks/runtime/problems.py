@@ -62,13 +62,17 @@ def sheet(side: int) -> Data:
     return Data(pos=torch.stack([x, y, (5 * x + y**2).sin() / 5], dim=1), face=face)
 
 
+def planetoid(run: Run, name: str) -> Data:
+    return Planetoid(run.pyg_root('Planetoid', name), name)[0]
+
+
 def graph(run: Run, name: str) -> Data:
     if name == 'Grid':
         return grid(30 if run.quick else 300)
     if name in FILES:
         data = run.graph(FILES[name])
     else:
-        data = Planetoid(run.pyg_root('Planetoid', name), name)[0]
+        data = planetoid(run, name)
     return Data(edge_index=to_undirected(data.edge_index), num_nodes=data.num_nodes)
 
 

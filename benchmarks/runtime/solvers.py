@@ -23,7 +23,7 @@ from .tools import Job, busy_process, isolated, summary
 
 ERROR = 1e-4  # Allowed in an eigenvalue, as a share of the band's top.
 OVERLAP = 1e-5  # Allowed in our inner products. Peers get ten times as much.
-STOCK_CAP = (4, 10)  # Times our time, in a single round and in several.
+STOCK_CAP = (5, 10)  # Times our time, in up to two rounds and in more.
 TUNED_CAP = 2  # Times the best peer's.
 MIN_CAP = 1.0  # Seconds.
 
@@ -129,7 +129,7 @@ def compare(task: Task, tuned: Row, rounds: int) -> Row:
         if turn < rounds:
             runs[winner].append(isolated(jobs[winner], peer_threads))
     if task.edges is not None:
-        caps['PyG'] = max(STOCK_CAP[rounds > 1] * mine[0]['seconds'], MIN_CAP)
+        caps['PyG'] = max(STOCK_CAP[rounds > 2] * mine[0]['seconds'], MIN_CAP)
         if run := isolated(peer_job(task, exact, 'PyG', {}), threads, caps['PyG']):
             runs['PyG'] = [run]
     return {

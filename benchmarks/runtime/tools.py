@@ -9,10 +9,13 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
+from unittest import mock
 
 import psutil
 import torch
 from threadpoolctl import threadpool_limits
+
+from torch_geometric_spectral import large
 
 from ..harness import Row
 
@@ -20,21 +23,34 @@ K = 64
 REST = 0.15  # Seconds, until the threads that the warm-up woke have stopped spinning.
 
 
-def interleaved(steps: dict[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
-    """Median seconds. The steps take turns in random order, after one warm-up."""
+def interleaved(
+    steps: dict[str, Callable[[], Any]], rounds: int, twice: bool = False
+) -> dict[str, float]:
+    """Median seconds. The steps take turns in random order, after one warm-up. With
+    ``twice``, each is timed after a run of its own, as in training."""
     seconds: dict[str, list[float]] = {name: [] for name in steps}
     shuffler = random.Random(0)
     for _ in range(rounds + 1):
         for name, step in shuffler.sample(list(steps.items()), len(steps)):
+            if twice:
+                step()
             start = time.perf_counter()
             step()
             seconds[name].append(time.perf_counter() - start)
     return {name: statistics.median(values[1:]) for name, values in seconds.items()}
 
 
+def _torch_empty(shape: Any, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    return torch.empty(shape, dtype=dtype, device=device)
+
+
 def peak_tensor_bytes(step: Callable[[], Any]) -> int:
-    """The most that torch allocates during one step."""
-    with torch.profiler.profile(profile_memory=True) as profile:
+    """The most that the tensors of one step take. The profiler sees only torch's own
+    memory, so large ones come from there too."""
+    with (
+        mock.patch.object(large, 'empty', _torch_empty),
+        torch.profiler.profile(profile_memory=True) as profile,
+    ):
         step()
     events = profile.profiler.kineto_results.events()
     changes = sorted(

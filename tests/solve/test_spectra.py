@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.sparse
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -18,7 +19,14 @@ from tests import graphs as G
 from torch_geometric_spectral import laplacian_eigenbasis, large
 from torch_geometric_spectral.basis.stored import build_basis
 from torch_geometric_spectral.operators.laplacian import GraphLaplacian
-from torch_geometric_spectral.solve import blocks, factors, krylov, sparse, spectra
+from torch_geometric_spectral.solve import (
+    blocks,
+    factors,
+    krylov,
+    separators,
+    sparse,
+    spectra,
+)
 from torch_geometric_spectral.solve.problem import SolverError
 
 both = pytest.mark.parametrize('normalization', ['sym', None])
@@ -395,3 +403,36 @@ def test_progress_can_be_silenced():
     assert (
         subprocess.check_output([sys.executable, '-c', code], env=env).strip() == b"''"
     )
+
+
+def test_networks_that_a_few_edges_join_are_factorised(monkeypatch, no_rescue):
+    """Far ends of the search meet in one wide level, but each part is easy to cut."""
+    parts = G.union(*[G.lattice(12, 12, 3)] * 40)
+    first = 432 * torch.arange(1, 40)
+    ties = torch.stack([torch.arange(1, 40), first])
+    parts.edge_index = torch.cat([parts.edge_index, ties, ties.flip(0)], dim=1)
+    matrix = scipy.sparse.csr_array(G.laplacian(parts, None))
+    assert not separators.is_thin(matrix, separators.sweep(matrix)[1])
+    monkeypatch.setattr(sparse, '_MAX_WORK', 0)
+    monkeypatch.setattr(sparse, '_MAX_WORK_PER_ENTRY', 5000)
+    monkeypatch.setattr(sparse.SparseSolver, '_polynomial', fail)
+    G.assert_eigenbasis(solve(parts, 8, None), parts, None)
+
+
+@pytest.mark.parametrize('inverse', [False, True])
+def test_blocks_that_leak_leave_no_trace(inverse, monkeypatch, no_rescue):
+    monkeypatch.setattr(sparse, '_NARROW', math.inf if inverse else 0)
+    leaks, append = [], krylov.Krylov._append_as_it_is
+
+    def watched(*args):
+        leaks.append(append(*args))
+        return leaks[-1]
+
+    monkeypatch.setattr(krylov.Krylov, '_append_as_it_is', watched)
+    data = G.with_weights(G.lattice(50, 47), lambda m: 1 + torch.rand(m))
+    basis = solve(data, 40)
+    matrix = torch.from_numpy(G.laplacian(data, 'sym').toarray())
+    vectors, values = basis['vectors'].double(), basis['values'][0].double()
+    residuals = (matrix @ vectors - vectors * values).norm(dim=0)
+    assert residuals[:20].max() < 3e-5 * values[-1]
+    assert sum(leak is not None for leak in leaks) >= 2

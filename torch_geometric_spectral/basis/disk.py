@@ -42,7 +42,7 @@ def load_or_build(
 
     path = Path(cache_dir).expanduser() / f'{operator.key(k, dtype)}.safetensors'
     sweep_once(path.parent)
-    with contextlib.suppress(_Damaged):  # Reported below, where it is replaced.
+    with contextlib.suppress(Damaged):  # Reported below, where it is replaced.
         if (basis := _read(path)) is not None:
             return to_device(basis, device)
 
@@ -50,7 +50,7 @@ def load_or_build(
         try:  # Another process may have solved it while this one waited.
             if (basis := _read(path)) is not None:
                 return to_device(basis, device)
-        except _Damaged as error:
+        except Damaged as error:
             warnings.warn(
                 f"The cache entry '{path}' is damaged ({error}), and is being "
                 f'computed again.',
@@ -61,8 +61,8 @@ def load_or_build(
         return to_device(basis, device)
 
 
-class _Damaged(Exception):
-    pass
+class Damaged(Exception):
+    """An entry is not what was written."""
 
 
 def digest(path: Path, version: str, tensors: StoredBasis) -> str:
@@ -90,10 +90,10 @@ def _read(path: Path) -> Optional[StoredBasis]:
             # Copies, since a mapped file can still be damaged after the check.
             basis = {name: file.get_tensor(name).clone() for name in file.keys()}
     except (SafetensorError, OSError, RuntimeError, ValueError) as error:
-        raise _Damaged(error) from error
+        raise Damaged(error) from error
     version = header.get('format', '')
     if header.get('digest') != digest(path, version, basis):
-        raise _Damaged('its digest is wrong')
+        raise Damaged('its digest is wrong')
     check_format(int(version), f"The cache entry '{path}'")
     return basis
 

@@ -1,5 +1,6 @@
 """The eigenbasis of a mesh or a point cloud, and its check against the shape."""
 
+from functools import partial
 from typing import Optional
 
 import numpy as np
@@ -13,7 +14,7 @@ from ..operators.operator import Operator
 from ..surface.shape import Shape, face_hashes, read_face, read_shape
 from .disk import load_or_build
 from .resolve import remember
-from .stamp import Stamp, make_stamp, read_stamp
+from .stamp import Stamp, adds_up, make_stamp, read_stamp
 from .stored import StoredBasis, to_device
 
 # A shape has changed if a distance has, by this fraction of its radius beyond rounding.
@@ -50,14 +51,11 @@ def _cached(
     cache_dir: Optional[str],
 ) -> StoredBasis:
     """From the disk cache, or without one from the memory cache."""
-
-    def load() -> list:
-        return list(load_or_build(operator, k, dtype, device, cache_dir).items())
-
+    load = partial(load_or_build, operator, k, dtype, device, cache_dir)
     if cache_dir is not None:
-        return dict(load())
+        return load()
     shared = remember('surface', (), (operator.key(k, dtype), device), load)
-    return {key: tensor.clone() for key, tensor in shared}
+    return {key: tensor.clone() for key, tensor in shared.items()}
 
 
 class _CloudWithCopies(CloudLaplacian):
@@ -128,6 +126,5 @@ def faces_match(stamp: Stamp, data: Data) -> bool:
         return True
     face, ends = read_face(data.face, stamp.nodes.sum()), stamp.nodes.cumsum()
     owner = ends.searchsorted(face[:, 0], side='right')
-    sums = np.zeros_like(stamp.checksum)
-    np.add.at(sums, owner, face_hashes(face - (ends - stamp.nodes)[owner, None]))
-    return bool((sums == stamp.checksum).all())
+    hashes = face_hashes(face - (ends - stamp.nodes)[owner, None])
+    return adds_up(stamp, owner, hashes)

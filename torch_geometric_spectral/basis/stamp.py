@@ -88,6 +88,11 @@ def _sums_match(
     graph = np.repeat(np.arange(len(stamp.nodes)), stamp.nodes)[row]
     start = (stamp.nodes.cumsum() - stamp.nodes)[graph]
     hashes = edge_hashes(row - start, col - start, weight, wide.any() and wide[graph])
+    return adds_up(stamp, graph, hashes * counted)
+
+
+def adds_up(stamp: Stamp, graph: np.ndarray, hashes: np.ndarray) -> bool:
+    """Whether the hashes of each graph add up to its checksum."""
     sums = np.zeros_like(stamp.checksum)
-    np.add.at(sums, graph, hashes * counted)
+    np.add.at(sums, graph, hashes)
     return bool((sums == stamp.checksum).all())

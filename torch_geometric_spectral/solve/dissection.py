@@ -11,7 +11,7 @@ import scipy.sparse
 from scipy.sparse.csgraph import breadth_first_order, connected_components
 
 _LEAF = 32  # A part of up to so many nodes is not cut.
-_BALANCE = 3.0  # The weight of even halves, beside that of a small separator.
+_BALANCE = 2.0  # The weight of even halves, beside that of a small separator.
 _LANDMARKS = 4  # Each part measures distances from so many of its nodes,
 _CUTS_PER_SURVEY = 4  # and chooses new ones after so many cuts,
 _WIDE = 4  # or when a separator has so many times the root of its part's nodes.

@@ -13,7 +13,7 @@ import xxhash
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from ..basis.disk import BLOCK_ROWS, block_digest, digest
+from ..basis.disk import BLOCK_ROWS, Damaged, block_digest, digest
 from ..basis.stamp import read_stamp
 from ..basis.stored import StoredBasis
 from .view import Share, assemble, read_nodes, rescale, share
@@ -50,7 +50,7 @@ def load_basis_view(
         try:
             with torch.device('cpu'):
                 own = _read_share(_Entry(file), nodes, sampled=group is None)
-        except (SafetensorError, json.JSONDecodeError, _Damaged) as error:
+        except (SafetensorError, json.JSONDecodeError, Damaged) as error:
             raise ValueError(
                 f"The stored basis '{file}' is damaged ({error}). Delete it, and "
                 f'apply the transform again.'
@@ -68,10 +68,6 @@ def _find_entry(path: Path) -> Path:
             f"that a transform has used as its 'cache_dir' for one graph only."
         )
     return files[0]
-
-
-class _Damaged(Exception):
-    pass
 
 
 class _Entry:
@@ -92,10 +88,10 @@ class _Entry:
                 self._digests = json.loads(header['blocks'])
                 name = xxhash.xxh3_128_hexdigest(header['blocks'].encode())
                 if sorted(self._digests) != sorted(mapped):
-                    raise _Damaged('its tensors are not those that its header lists')
+                    raise Damaged('its tensors are not those that its header lists')
             # Small entries, and those of release 0.1, have only one digest.
             elif name != digest(path, header.get('format', ''), mapped):
-                raise _Damaged('its digest is wrong')
+                raise Damaged('its digest is wrong')
         self.name = name
 
     def take(self, key: str, rows: np.ndarray) -> Tensor:
@@ -123,7 +119,7 @@ class _Entry:
         if self._digests is not None:
             if self._digests[key][number : number + 1] != [block_digest(block)]:
                 row = number * BLOCK_ROWS
-                raise _Damaged(f"the digest of '{key}' from row {row} is wrong")
+                raise Damaged(f"the digest of '{key}' from row {row} is wrong")
 
 
 def _read_share(entry: _Entry, nodes: Tensor, sampled: bool) -> Share:
