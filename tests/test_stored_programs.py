@@ -8,9 +8,10 @@ import torch
 
 import torch_geometric_spectral as package
 from tests import graphs as G
-from tests.fixtures import programs, recipe
+from tests.fixtures import programs, programs_2, recipe, recipe_2
 
 FOLDER = Path(__file__).parent / 'fixtures' / 'format_1' / 'programs'
+FOLDER_2 = FOLDER.parents[1] / 'format_2' / 'programs'
 CONVOLVE = (
     'Tensor x, Tensor weight, Tensor? gain, Tensor edge_index, Tensor? edge_weight, '
     'Tensor[] basis, SymInt k, str? normalization, str kind, float? lambda_max'
@@ -33,23 +34,35 @@ SCHEMAS = {
 }
 
 
-def unpickled():
-    return torch.load(FOLDER / 'pickled.pt', weights_only=False)
+def unpickled(folder=FOLDER):
+    return torch.load(folder / 'pickled.pt', weights_only=False)
 
 
 @pytest.mark.parametrize(
     'load',
     [
-        lambda: torch.jit.load(FOLDER / 'script.pt'),
-        lambda: torch.export.load(FOLDER / 'exported.pt2').module(),
-        lambda: unpickled()[0],
-        lambda: torch.jit.script(unpickled()[0]),
+        lambda folder: torch.jit.load(folder / 'script.pt'),
+        lambda folder: torch.export.load(folder / 'exported.pt2').module(),
+        lambda folder: unpickled(folder)[0],
+        lambda folder: torch.jit.script(unpickled(folder)[0]),
     ],
     ids=['script', 'export', 'pickle', 'pickle, then scripted'],
 )
-def test_outputs_and_gradients(load):
-    expected = torch.load(FOLDER / 'results.pt', weights_only=True)
-    torch.testing.assert_close(programs.results(load()), expected, atol=2e-4, rtol=1e-4)
+@pytest.mark.parametrize(
+    'folder, inputs',
+    [(FOLDER, programs.inputs), (FOLDER_2, programs_2.inputs)],
+    ids=['0.1', '0.2'],
+)
+def test_outputs_and_gradients(load, folder, inputs):
+    expected = torch.load(folder / 'results.pt', weights_only=True)
+    found = programs.results(load(folder), inputs)
+    torch.testing.assert_close(found, expected, atol=2e-4, rtol=1e-4)
+
+
+def test_a_pickled_mesh_transform():
+    mesh = recipe_2.terrain(4)
+    old, new = unpickled(FOLDER_2)[1](mesh), programs_2.TRANSFORM(mesh)
+    assert G.same(old.eigenbasis, new.eigenbasis)
 
 
 def test_pickled_transforms():

@@ -161,3 +161,34 @@ def test_a_spline_is_evaluated_once_and_ends_with_its_basis(monkeypatch):
     del basis
     gc.collect()
     assert [share() for share in shares] == [None, None]
+
+
+def test_a_frozen_layer_lets_its_input_be_overwritten():
+    conv, x = randomised(SpatioSpectralConv(3, 3, 6)).double(), signal()
+    (expected,) = torch.autograd.grad((x + conv(x, *G.edges(DATA))).sum(), x)
+    h = x.clone()
+    h += conv.requires_grad_(False)(h, *G.edges(DATA))
+    torch.testing.assert_close(torch.autograd.grad(h.sum(), x)[0], expected)
+
+
+@pytest.mark.parametrize('x', [words, lambda: words() + 1], ids=['sparse', 'dense'])
+def test_ranks_agree_on_what_needs_a_gradient_whatever_their_features(x):
+    matrices = [torch.ones(WORDS, 2, requires_grad=needed) for needed in (False, True)]
+    outs = linear.linear_maps(x(), matrices)
+    assert [out.requires_grad for out in outs] == [False, True]
+
+
+def test_wide_features_beside_half_a_basis():
+    with pytest.raises(ValueError, match='whole dictionary'):
+        SpectralBrunaConv(WORDS, 4, 6)(words(), *G.edges(DATA), torch.eye(3))
+
+
+@pytest.mark.parametrize('multiplier', multipliers.MULTIPLIERS)
+def test_training_goes_on_after_inference_mode(multiplier):
+    conv, x = layer('bruna', multiplier=multiplier), signal()
+    basis = laplacian_eigenbasis(*G.edges(DATA), DATA.num_nodes, conv.k)
+    unused = {key: value.clone() for key, value in basis.items()}
+    with torch.inference_mode():
+        conv(x, *G.edges(DATA), basis)
+    found, expected = (results(conv, x, *G.edges(DATA), b) for b in (basis, unused))
+    torch.testing.assert_close(found, expected)

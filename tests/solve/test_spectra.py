@@ -436,3 +436,38 @@ def test_blocks_that_leak_leave_no_trace(inverse, monkeypatch, no_rescue):
     residuals = (matrix @ vectors - vectors * values).norm(dim=0)
     assert residuals[:20].max() < 3e-5 * values[-1]
     assert sum(leak is not None for leak in leaks) >= 2
+
+
+def test_refining_the_vectors_pays(monkeypatch, no_rescue):
+    monkeypatch.setattr(sparse, '_NARROW', math.inf)
+    data = G.with_weights(G.lattice(50, 47), lambda m: 1 + torch.rand(m))
+
+    def overlap():
+        vectors = solve(data, 150)['vectors'].double()
+        return (vectors.T @ vectors - torch.eye(150)).norm()
+
+    refined = overlap()
+    monkeypatch.setattr(krylov.Krylov, '_refined', lambda _, r, num: r.vectors[:, :num])
+    assert refined < 0.8 * overlap()
+
+
+@pytest.mark.parametrize('inverse', [False, True])
+def test_a_second_draw_keeps_the_space_orthogonal(inverse, monkeypatch, no_rescue):
+    monkeypatch.setattr(sparse, '_NARROW', math.inf if inverse else 0)
+    ends, filtered = [], krylov.Krylov.filtered
+
+    def watched(space, *args):
+        rows = space._rows[: space.size].double()
+        ends.append(
+            (space.num_draws, (rows @ rows.T - torch.eye(len(rows))).abs().max())
+        )
+        return filtered(space, *args)
+
+    monkeypatch.setattr(krylov.Krylov, 'filtered', watched)
+    body = G.with_weights(G.lattice(40, 37), lambda m: 1 + torch.rand(m))
+    data = G.union(body, *[G.with_weights(G.path(25), torch.ones)] * 40)
+    hips = torch.stack([torch.zeros(40).long(), 1480 + 25 * torch.arange(40)])
+    data.edge_index = torch.cat([data.edge_index, hips, hips.flip(0)], dim=1)
+    data.edge_weight = torch.cat([data.edge_weight, torch.ones(80)])
+    G.assert_eigenbasis(solve(data, 90), data, 'sym')
+    assert ends and all(draws > 1 and overlap < 6e-6 for draws, overlap in ends)

@@ -50,11 +50,8 @@ def resolve(
     """The basis for signals like ``x``: the ``stored`` one if it fits the edges and
     the options, or without one, that of the edges. Scripts and compilers run it too.
     """
-    if stored is not None:
-        if not torch.jit.is_scripting():
-            check_keys(stored)
-        if is_view(stored):
-            edge_weight = None  # Only local terms use the edges beside a view.
+    if is_view(stored):
+        edge_weight = None  # Only local terms use the edges beside a view.
     like = x.detach().movedim(node_dim, 0)
     if not torch.jit.is_scripting():
         if onnx.is_exporting():

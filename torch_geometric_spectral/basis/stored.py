@@ -76,7 +76,12 @@ def to_device(tensors: StoredBasis, device: torch.device) -> StoredBasis:
 
 
 def is_view(stored: Optional[Dict[str, Tensor]]) -> bool:
-    return stored is not None and 'view' in stored
+    """Refuses what is no basis at all."""
+    if stored is None:
+        return False
+    if not torch.jit.is_scripting():
+        check_keys(stored)
+    return 'view' in stored
 
 
 def check_keys(basis: Any) -> None:

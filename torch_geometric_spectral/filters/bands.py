@@ -22,7 +22,7 @@ class _Band(NamedTuple):
 
 def mix_in_bands(x: Tensor, interpolation: Interpolation, weight: Tensor) -> Tensor:
     """From ``[S, B, in]`` to ``[S, B, out]``, with a ``weight`` of ``[size, in, out]``.
-    The shares get no gradient."""
+    The shares must need no gradient."""
     order, position, bands = reuse(_sort, interpolation, len(weight), x.dtype)
     out = _BandedProduct.apply(_Permutation.apply(x, order, position), weight, bands)
     return _Permutation.apply(out, position, order)

@@ -51,18 +51,25 @@ class _LinearMaps(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, *matrices: Tensor) -> tuple[Tensor, ...]:
-        ctx.save_for_backward(x, *matrices)
-        return tuple(
-            torch.mm(x, m, out=large.empty((len(x), m.size(1)), x.dtype, x.device))
-            for m in matrices
-        )
+        needs_x, *needs = ctx.needs_input_grad
+        ctx.save_for_backward(x if any(needs) else None, *matrices)
+        outs = tuple(_empty(x, m.size(1)) for m in matrices)
+        for out, matrix in zip(outs, matrices):
+            torch.mm(x, matrix, out=out)
+        if not needs_x:  # As with compressed features, which another rank may have.
+            ctx.mark_non_differentiable(*(o for o, n in zip(outs, needs) if not n))
+        return outs
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Optional[Tensor], ...]:
         (x, *matrices), (needs_x, *needs) = ctx.saved_tensors, ctx.needs_input_grad
         by_x = None
         if needs_x:
-            by_x = large.empty_like(x)
+            by_x = _empty(grads[0], len(matrices[0]))
             for i, (grad, matrix) in enumerate(zip(grads, matrices)):
                 by_x.addmm_(grad, matrix.T, beta=min(i, 1))
         return by_x, *(x.T @ g if needed else None for g, needed in zip(grads, needs))
+
+
+def _empty(like: Tensor, width: int) -> Tensor:
+    return large.empty((len(like), width), like.dtype, like.device)

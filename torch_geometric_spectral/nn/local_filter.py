@@ -18,7 +18,7 @@ class LocalFilter(torch.autograd.Function):
     def forward(
         ctx: Any, h: Tensor, r: Tensor, matrix: csr.CSR, transposed: csr.CSR, *q: Tensor
     ) -> Tensor:
-        ctx.save_for_backward(h, *q)
+        ctx.save_for_backward(h if any(g.requires_grad for g in q) else None, *q)
         ctx.backwards = transposed, matrix
         ctx.mark_dirty(r)
         power = h
@@ -40,5 +40,5 @@ class LocalFilter(torch.autograd.Function):
         for gains in q:
             power = csr.Product.apply(power, *ctx.backwards)
             by_h.addcmul_(power, gains)
-            by_q.append(large.column_dots(power, h))
+            by_q.append(None if h is None else large.column_dots(power, h))
         return by_h, by_r, None, None, *by_q

@@ -38,6 +38,7 @@ class Krylov:
     of the products with ``Q``. It *leaks* rounding errors along earlier vectors, but
     they cannot grow, since its successor is cleaned. The lower triangle of ``H`` does
     not see them, and the upper one tells how to take them out of the Ritz vectors.
+    A second draw ends this: it discards the residuals, which would then leak too.
     """
 
     def __init__(self, filter: Filter, width: int, capacity: int) -> None:
@@ -79,12 +80,12 @@ class Krylov:
         # Nearly all cancels against the last two blocks. One pass then does the rest.
         recent = self._rows[self._known + self._coupled : self._known + end]
         columns[self._coupled : end] = removed = _project_out(recent, block)
-        if self._coupled == 0:  # After a restart, N is coupled to every vector.
+        if self._coupled == 0:  # N is coupled to every vector, as after a restart.
             self._projection[start:end, :start] = removed[:start].T
         self._norm = max(self._norm, float(removed.norm(dim=0).max()))
         self._coupled, self.size = start, end
 
-        may_leak = not (self._leaks or self.is_full())
+        may_leak = self.num_draws == 1 and not (self._leaks or self.is_full())
         coupling = self._append_as_it_is(block) if may_leak else None
         self._leaks = coupling is not None
         if coupling is not None:

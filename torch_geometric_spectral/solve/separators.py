@@ -1,5 +1,7 @@
 """Where a graph is easy to cut, which tells what a solve will meet."""
 
+from typing import Optional
+
 import numpy as np
 import scipy.sparse
 from scipy.sparse.csgraph import breadth_first_order, connected_components
@@ -31,14 +33,20 @@ def is_thin(matrix: scipy.sparse.csr_array, levels: np.ndarray) -> bool:
     return int(levels.max()) ** 2 <= _PLANAR * matrix.nnz
 
 
-def fill_work(matrix: scipy.sparse.csr_array, levels: np.ndarray) -> float:
-    """Roughly the operations of a factorisation, or 0 if the graph is thin once the
-    trees and chains that hang from it are gone."""
+def thick_core(
+    matrix: scipy.sparse.csr_array, levels: np.ndarray
+) -> Optional[scipy.sparse.csr_array]:
+    """The graph without the trees and chains that hang from it, unless that is thin."""
     if is_thin(matrix, levels):
-        return 0
+        return None
     dominant = matrix + scipy.sparse.diags_array(2 * abs(matrix).sum(axis=1))
     core = peel(dominant)[2]
-    if is_thin(core, sweep(core)[1]):
+    return None if is_thin(core, sweep(core)[1]) else core
+
+
+def fill_work(matrix: scipy.sparse.csr_array, levels: np.ndarray) -> float:
+    """Roughly the operations of a factorisation, or 0 without a thick core."""
+    if (core := thick_core(matrix, levels)) is None:
         return 0
     # A few long edges widen all levels, though the graph may still be easy to cut.
     separators = np.concatenate([np.bincount(tier.part) for tier in dissect(core)])

@@ -19,7 +19,7 @@ from .inverse import Inverse, best_pole
 from .lanczos import Lanczos, block_width
 from .polynomial import Polynomial
 from .problem import BandLost, Indefinite, Problem, SolverError
-from .separators import fill_work, is_thin, sweep, weak_link_bound
+from .separators import fill_work, is_thin, sweep, thick_core, weak_link_bound
 
 # Residuals, as a share of the band's top.
 _TOLERANCE = {torch.float32: 1e-4, torch.float64: 1e-8}
@@ -221,7 +221,7 @@ def shifted_inverse(
     if top > _NARROW * problem.upper_bound():
         return None
     matrix = problem.to_scipy()
-    if fill_work(matrix, sweep(matrix)[1]) > 0:
+    if thick_core(matrix, sweep(matrix)[1]) is not None:
         return None
     inverse = Inverse(matrix, large.empty((problem.size, 0), dtype, device), -top / 4)
     order, position = (
