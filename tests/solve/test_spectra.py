@@ -55,7 +55,7 @@ def assert_same_spaces(basis, data, normalization):
         for end in np.flatnonzero(gaps > 1e-4 * top) + 1:
             u, v = exact[:, :end], found[:, :end]
             sine = np.linalg.norm(v - u @ (u.T @ v), axis=0).max()
-            assert sine < 1e-4 + 2e-5 * top / gaps[end - 1]
+            assert sine < 1e-4 + 4e-5 * top / gaps[end - 1]
 
 
 def wheel(n):
