@@ -35,7 +35,7 @@ def _tuned(run: Run, name: str, k: int) -> Row:
 
 
 def _compare(run: Run, name: str, k: int) -> Row:
-    rounds = 1 if run.quick else 3 if k == K else 2
+    rounds = 1 if run.quick else 5 if k == K else 2
     return solvers.compare(problems.task(run, name, k), _tuned(run, name, k), rounds)
 
 

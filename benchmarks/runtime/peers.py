@@ -71,14 +71,13 @@ def cholmod(
     mode: str,
     ordering: str,
 ) -> np.ndarray:
-    """The factors are float64, the only type that scikit-sparse 0.4 has."""
-    from sksparse.cholmod import cholesky
+    """It needs scikit-sparse 0.5, the first with float32 factors."""
+    from sksparse.cholmod import cho_factor, ldl_factor
 
-    matrix = scipy.sparse.csc_matrix(task.matrix().T)
-    factor = cholesky(matrix, shift * top, mode=mode, ordering_method=ordering)
-    inverse = LinearOperator(
-        matrix.shape, lambda x: factor(x.astype(float)).astype(dtype), dtype=dtype
-    )
+    matrix = task.matrix().T.astype(dtype)
+    factorise = ldl_factor if mode == 'simplicial' else cho_factor
+    factor = factorise(matrix, shift * top, order=ordering, supernodal_mode=mode)
+    inverse = LinearOperator(matrix.shape, factor.solve, dtype=dtype)
     return _arpack(task, inverse, 'LA', tol, space)
 
 

@@ -18,7 +18,6 @@ DROPPED = 2  # A peer that starts so many times slower than the best is not tune
 # With more modes, a search starts from these changes to its result for fewer,
 MORE_MODES_START = {'space': 1.5, 'block': 32}
 MORE_MODES_KEYS = ('tol', 'space', 'method')  # and varies these.
-GAIN = {'space': 1.5, 'tol': 1e-3}, {'tol': 3e-4, 'block': 32}
 GAIN = 0.97  # A change has to take the time down to this share.
 HUB = 50  # With a degree above this, factors fill in.
 
