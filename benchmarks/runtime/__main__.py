@@ -7,8 +7,8 @@ import functools
 import json
 from collections.abc import Callable
 from pathlib import Path
-from statistics import geometric_mean
 
+import scipy.stats  # Before torch, so that conda's C++ library is the one loaded.
 import torch
 import torch.nn.functional as F
 from torch_geometric.data import Data
@@ -67,7 +67,7 @@ def eigenbasis_table(run: Run, k: int) -> None:
                 ]
             )
     if lines:
-        mean = f'{geometric_mean(ratios):.1f}×'
+        mean = f'{scipy.stats.gmean(ratios):.1f}×'
         lines.append(['Geometric mean', *[''] * 6, mean, '', ''])
         header = [f'k={k}', 'Ours, s', 'PyG', *tuned, 'Best tuned', 'Error', 'Memory']
         print_table(header, lines)
