@@ -5,6 +5,7 @@ The peers replay the settings that ``benchmarks.runtime.tune`` has found.
 
 import functools
 import json
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,8 +16,7 @@ from torch_geometric.data import Data
 from torch_geometric.datasets import TUDataset
 
 from ..harness import Row, Run, print_table
-from . import layers, problems, solvers, transforms, tune
-from .peers import PEERS
+from . import layers, peers, problems, solvers, transforms, tune
 from .tools import K
 
 TUNED = Path(__file__).parents[1] / 'results' / 'runtime_peers.json'
@@ -25,12 +25,17 @@ PEPTIDES_STRIDE = 15  # 1,036 of the molecules.
 COPIES, HUGE_K = 38, 16  # Of New York's roads: ten million nodes.
 
 
+def _under(variable: str) -> str:
+    """Keeps apart the rows that were measured with this environment variable."""
+    return f', {variable}={os.environ[variable]}' if variable in os.environ else ''
+
+
 def _tuned(run: Run, name: str, k: int) -> Row:
     if not run.quick:
         return json.loads(TUNED.read_text('utf-8'))[f'{k}/{name}']
     return {
         'exact': tune.exact_values(problems.task(run, name, k)),
-        'settings': {name: peer.first_setting() for name, peer in PEERS.items()},
+        'settings': {name: peer.first_setting() for name, peer in peers.PEERS.items()},
     }
 
 
@@ -48,7 +53,7 @@ def _peer_cell(row: Row, peer: str) -> str:
 
 
 def eigenbasis_table(run: Run, k: int) -> None:
-    lines, ratios, tuned = [], [], ['eigsh', 'SuperLU', 'CHOLMOD', 'PRIMME']
+    lines, ratios, tuned = [], [], peers.NAMES
     for name in ('Grid', problems.COTANGENT) if run.quick else tune.NAMES:
         if row := run.row(f'eigenbasis/{k}/{name}', _compare, run, name, k):
             ours = row['ours']
@@ -68,7 +73,7 @@ def eigenbasis_table(run: Run, k: int) -> None:
             )
     if lines:
         mean = f'{scipy.stats.gmean(ratios):.1f}×'
-        lines.append(['Geometric mean', *[''] * 6, mean, '', ''])
+        lines.append(['Geometric mean', *[''] * (len(tuned) + 2), mean, '', ''])
         header = [f'k={k}', 'Ours, s', 'PyG', *tuned, 'Best tuned', 'Error', 'Memory']
         print_table(header, lines)
 
@@ -84,7 +89,8 @@ def layer_tables(run: Run) -> None:
 
     wide = ['CiteSeer', f'CiteSeer{DENSE}']
     names = ['Grid'] if run.quick else [*problems.LARGE, *wide]
-    rows = {name: run.row(f'layer/{name}', measure, name) for name in names}
+    pages = _under('THP_MEM_ALLOC_ENABLE')
+    rows = {name: run.row(f'layer/{name}{pages}', measure, name) for name in names}
     if not all(rows.values()):
         return
     for title, key, unit in ('ms', 'seconds', 1e-3), ('Peak MiB', 'bytes', 2**20):
@@ -133,8 +139,12 @@ def other_table(run: Run) -> None:
 
     jobs = {
         'surface': lambda: solvers.surface(problems.bunny(run), 128, rounds),
-        f'busy/{busy}': lambda: solvers.beside_a_busy_process(
-            problems.task(run, busy, K), _tuned(run, busy, K)['exact'], 2 * rounds - 1
+        f'busy/{busy}{_under("OMP_WAIT_POLICY")}': lambda: (
+            solvers.beside_a_busy_process(
+                problems.task(run, busy, K),
+                _tuned(run, busy, K)['exact'],
+                2 * rounds - 1,
+            )
         ),
         'disk cache': lambda: transforms.disk_cache(
             problems.graph(run, cached), rounds

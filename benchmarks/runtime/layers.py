@@ -10,6 +10,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.loader import DataLoader
 from torch_geometric.nn import GCNConv, global_mean_pool
+from torch_geometric.utils import to_torch_csr_tensor
 
 from torch_geometric_spectral import (
     AddLaplacianEigenbasis,
@@ -64,13 +65,14 @@ def one_graph(data: Data, x: Tensor | None, rounds: int) -> Row:
         if x.requires_grad:
             synthesise(coefficients)
 
-    given = (x, edges, None, basis)
+    given, matrix = (x, edges, None, basis), to_torch_csr_tensor(edges, size=n)
     steps = {
         'SpectralBrunaConv': _step(conv, grad, *given),
         'its plain call': _step(conv, grad, x, edges),
         'bare products': bare,
         'SpatioSpectralConv': _step(SpatioSpectralConv(*channels), grad, *given),
         'GCNConv, cached': _step(GCNConv(*channels, cached=True), grad, x, edges),
+        'the same on CSR': _step(GCNConv(*channels, cached=True), grad, x, matrix),
         'FixedGCN': _step(FixedGCN(*channels), grad, x, edges),
         'FixedCheb': _step(FixedCheb(*channels, K=5), grad, x, edges),
     }

@@ -1,10 +1,12 @@
 """The other eigensolvers of Python, with the settings that an expert would try.
 
 Each returns ``k + 1`` orthonormal vectors, as we compute. Each is told ``top``, the
-last eigenvalue, which sets its shift and makes its tolerance mean what ours does.
+last eigenvalue, which sets its shift or its filter, and makes its tolerance mean what
+ours does.
 """
 
 import importlib.util
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -16,6 +18,8 @@ from torch_geometric.transforms import AddLaplacianEigenvectorPE
 
 from .problems import Task
 
+_PRIMME_SPACE, _PRIMME_KEPT = 3, 1.3  # Vectors for each mode, at most and on a restart.
+
 
 def _start(task: Task, dtype: str) -> np.ndarray:
     return np.random.default_rng(0).normal(size=task.size).astype(dtype)
@@ -24,6 +28,42 @@ def _start(task: Task, dtype: str) -> np.ndarray:
 def _shifted(task: Task, shift: float, dtype: str) -> scipy.sparse.csr_array:
     identity = scipy.sparse.eye_array(task.size, format='csr')
     return (task.matrix() + shift * identity).astype(dtype)
+
+
+def _upper_bound(task: Task, matrix: scipy.sparse.csr_array) -> float:
+    return float(abs(matrix).sum(axis=1).max()) if task.edges is None else 2.0
+
+
+def _reordered(
+    matrix: scipy.sparse.csr_array, reorder: bool
+) -> tuple[scipy.sparse.csr_array, np.ndarray | slice]:
+    """With the index that puts the nodes back."""
+    if not reorder:
+        return matrix, slice(None)
+    order = reverse_cuthill_mckee(matrix, symmetric_mode=True)
+    return matrix[order][:, order], np.argsort(order)
+
+
+def _chebyshev(
+    task: Task, cut: float, dtype: str, gain: float, reorder: bool
+) -> tuple[LinearOperator, np.ndarray | slice]:
+    """The polynomial that stays within ±1 above ``cut``, and is cosh(gain) at 0."""
+    matrix = task.matrix()
+    bound = _upper_bound(task, matrix)
+    degree = max(2, round(gain / math.acosh((bound + cut) / (bound - cut))))
+    centre = scipy.sparse.eye_array(task.size, format='csr') * (bound + cut) / 2
+    twice = ((centre - matrix) * (4 / (bound - cut))).astype(dtype)
+    twice, back = _reordered(twice, reorder)
+
+    def apply(x: np.ndarray) -> np.ndarray:
+        old = np.ascontiguousarray(x)
+        new = twice @ old / 2
+        for _ in range(degree - 1):
+            product = twice @ new
+            old, new = new, np.subtract(product, old, out=product)
+        return new
+
+    return LinearOperator(twice.shape, apply, matmat=apply, dtype=dtype), back
 
 
 def _arpack(
@@ -44,11 +84,22 @@ def pyg(task: Task, top: float) -> np.ndarray:
 def plain(
     task: Task, top: float, dtype: str, tol: float, space: float, reorder: bool
 ) -> np.ndarray:
-    matrix = _shifted(task, top, dtype)
-    if not reorder:
-        return _arpack(task, matrix, 'SA', tol, space)
-    order = reverse_cuthill_mckee(matrix, symmetric_mode=True)
-    return _arpack(task, matrix[order][:, order], 'SA', tol, space)[np.argsort(order)]
+    matrix, back = _reordered(_shifted(task, top, dtype), reorder)
+    return _arpack(task, matrix, 'SA', tol, space)[back]
+
+
+def filtered_eigsh(
+    task: Task,
+    top: float,
+    dtype: str,
+    tol: float,
+    space: float,
+    gain: float,
+    cut: float,
+    reorder: bool,
+) -> np.ndarray:
+    polynomial, back = _chebyshev(task, cut * top, dtype, gain, reorder)
+    return _arpack(task, polynomial, 'LA', tol, space)[back]
 
 
 def superlu(
@@ -87,7 +138,7 @@ def primme(
     import primme
 
     matrix = scipy.sparse.csr_matrix(task.matrix(), dtype=dtype)
-    norm = float(abs(matrix).sum(axis=1).max()) if task.edges is None else 2.0
+    norm = _upper_bound(task, matrix)
     return primme.eigsh(
         matrix,
         task.k + 1,
@@ -97,6 +148,36 @@ def primme(
         method=f'PRIMME_{method}',
         maxBlockSize=block,
     )[1]
+
+
+def filtered_primme(
+    task: Task,
+    top: float,
+    dtype: str,
+    tol: float,
+    gain: float,
+    cut: float,
+    reorder: bool,
+    block: int,
+) -> np.ndarray:
+    import primme
+
+    polynomial, back = _chebyshev(task, cut * top, dtype, gain, reorder)
+    count = task.k + 1
+    block = min(block, count)
+    return primme.eigsh(
+        polynomial,
+        count,
+        which='LA',
+        tol=tol,
+        convtest=lambda value, vector, residual: residual < tol * abs(value),
+        method='PRIMME_GD',
+        maxBlockSize=block,
+        ncv=_PRIMME_SPACE * count,
+        minRestartSize=int(_PRIMME_KEPT * count),
+        locking=0,
+        raise_for_unconverged=False,
+    )[1][back]
 
 
 class Peer(NamedTuple):
@@ -114,6 +195,7 @@ _ARPACK = {
     'space': [2, 1.5],
 }
 _SHIFT = {'shift': [0.01, 0.2]}
+_FILTER = {'gain': [6, 2.5, 4, 9], 'cut': [1.1, 1.3], 'reorder': [True, False]}
 _PEERS = {
     'eigsh': Peer(plain, {**_ARPACK, 'reorder': [False, True]}),
     'SuperLU': Peer(superlu, _ARPACK | _SHIFT),
@@ -134,7 +216,19 @@ _PEERS = {
         },
         'primme',
     ),
+    'Filtered eigsh': Peer(filtered_eigsh, _FILTER | _ARPACK),
+    'Filtered PRIMME': Peer(
+        filtered_primme,
+        _FILTER
+        | {
+            'dtype': ['float32', 'float64'],
+            'tol': [3e-3, 1e-2, 1e-3, 3e-4],
+            'block': [8, 32],
+        },
+        'primme',
+    ),
 }
+NAMES = tuple(_PEERS)
 PEERS = {
     name: peer for name, peer in _PEERS.items() if importlib.util.find_spec(peer.module)
 }

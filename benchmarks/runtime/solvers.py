@@ -106,13 +106,13 @@ def compare(task: Task, tuned: Row, rounds: int) -> Row:
     runs again, also on one thread."""
     exact, threads = tuned['exact'], torch.get_num_threads()
     mine = [isolated(our_job(task, exact), threads)]
-    jobs, runs, caps, best = {}, {}, {}, 0.0
+    jobs, runs, caps, tolerances, best = {}, {}, {}, {}, 0.0
     for name in (name for name in tuned['settings'] if name in peers.PEERS):
         setting = tuned['settings'][name]  # The likely winner comes first.
         caps[name] = best and max(TUNED_CAP * best, MIN_CAP)
         for tol in (setting['tol'], setting['tol'] / 10, setting['tol'] / 100):
             jobs[name] = peer_job(task, exact, name, setting | {'tol': tol})
-            run = isolated(jobs[name], threads, caps[name])
+            run, tolerances[name] = isolated(jobs[name], threads, caps[name]), tol
             if is_accurate(run):
                 runs[name], best = [run], min(best or math.inf, run['seconds'])
             if run is None or name in runs:
@@ -136,6 +136,7 @@ def compare(task: Task, tuned: Row, rounds: int) -> Row:
         'ours': summary(mine),
         'peers': {name: summary(r) for name, r in runs.items()},
         'caps': caps,
+        'tolerances': tolerances,
         'best_peer_threads': peer_threads,
         'stored_bytes': stored_bytes(task),
     }

@@ -17,7 +17,10 @@ MORE_MODES = 256
 DROPPED = 2  # A peer that starts so many times slower than the best is not tuned.
 # With more modes, a search starts from these changes to its result for fewer,
 MORE_MODES_START = {'space': 1.5, 'block': 32}
-MORE_MODES_KEYS = ('tol', 'space', 'method')  # and varies these.
+MORE_MODES_KEYS = ('gain', 'cut', 'tol', 'space', 'method')  # and varies these.
+LEADERS = 3  # So many peers go on to more modes, where some factorise.
+PLAIN, FILTERED = ('eigsh', 'PRIMME'), ('Filtered eigsh', 'Filtered PRIMME')
+FACTORISED = ('CHOLMOD', 'SuperLU')
 GAIN = 0.97  # A change has to take the time down to this share.
 HUB = 50  # With a degree above this, factors fill in.
 
@@ -84,8 +87,7 @@ def _race(task: Task, starts: Row, keys: Row) -> Row:
 
 
 def tune(task: Task) -> Row:
-    names = ['eigsh', 'PRIMME']
-    names = names if fills_in(task) else ['CHOLMOD', 'SuperLU', *names]
+    names = PLAIN + FILTERED if fills_in(task) else FACTORISED + FILTERED + PLAIN
     starts = {n: peers.PEERS[n].first_setting() for n in names if n in peers.PEERS}
     # Another size of the Krylov space may allow another tolerance.
     keys = {name: [*start, 'tol'] for name, start in starts.items()}
@@ -93,10 +95,12 @@ def tune(task: Task) -> Row:
 
 
 def tune_again(task: Task, fewer_modes: Row) -> Row:
-    """The two best peers go on to more modes."""
+    settings = fewer_modes['settings']
+    names = FILTERED + PLAIN if fills_in(task) else list(settings)[:LEADERS]
     starts = {
-        name: {key: MORE_MODES_START.get(key, value) for key, value in setting.items()}
-        for name, setting in list(fewer_modes['settings'].items())[:2]
+        name: {key: MORE_MODES_START.get(key, v) for key, v in settings[name].items()}
+        for name in names
+        if name in settings
     }
     keys = {
         name: [key for key in MORE_MODES_KEYS if key in start]
