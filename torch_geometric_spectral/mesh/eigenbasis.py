@@ -21,6 +21,7 @@ from ..basis.stored import BasisDict, StoredBasis, is_basis, read_basis
 from ..devices import to_device
 from ..laplacians.laplacian import Kind
 from ..tracing import is_exporting_onnx, register
+from .copies import record_copies
 from .domain import Domain
 from .laplacian import SurfaceLaplacian
 from .shape import as_array, cell_hashes, norm, read_shape
@@ -43,19 +44,22 @@ def mesh_eigenbasis(
     cache_dir: Optional[str],
 ) -> BasisDict:
     """Returns the basis of this Laplacian, from a cache or from the solver."""
+    domain = laplacian.domain
     load = partial(load_or_build, laplacian, k, dtype, device, cache_dir)
-    if cache_dir is not None or len(laplacian.domain.vertex) * k > _REMEMBERED:
+    if cache_dir is not None or len(domain.vertex) * k > _REMEMBERED:
         basis = load()
     else:
         options = laplacian.key(k, dtype), device
         shared = basis_cache.remember('surface', options, load, keep=64)
         # The user gets a copy, so that changing it in place cannot harm the cache.
         basis = {key: tensor.clone() for key, tensor in shared.items()}
-    basis['distances'] = _stored_distances(laplacian.domain).to(dtype)
+    pos = domain.shape.pos[domain.vertex]  # The positions as the user gave them.
+    basis['distances'] = _stored_distances(pos, domain).to(dtype)
+    record_copies(basis, pos, domain.vertex)
     return to_device(basis, device)
 
 
-def _stored_distances(domain: Domain) -> Tensor:
+def _stored_distances(pos: np.ndarray, domain: Domain) -> Tensor:
     """Returns the :func:`_distances` of the given vertices, with the fixed ones marked.
 
     A distance is never negative, so the sign bit of the second one is free to mark a
@@ -63,7 +67,6 @@ def _stored_distances(domain: Domain) -> Tensor:
     mark. The mask has no key of its own in the basis, since PyG batches only
     dictionaries with equal keys, and bases from earlier releases would lack that key.
     """
-    pos = domain.shape.pos[domain.vertex]
     distances = _distances(pos, np.array([len(pos)]))
     distances[domain.fixed[domain.vertex], 1] *= -1
     return torch.from_numpy(distances)
@@ -138,8 +141,9 @@ def check_shape(data: Any, stored: StoredBasis) -> None:
 def _compare(data: Data, stored: StoredBasis) -> None:
     """Refuses the basis if the vertex count, cells or distances have changed."""
     shape, stamp = read_shape(data), read_stamp(stored.stamp)
+    marked = as_array(stored.distances)
     # The absolute value removes the sign that marks a fixed vertex.
-    before = np.abs(as_array(stored.distances), dtype=np.float64)
+    before = np.abs(marked, dtype=np.float64)
     if not stamp.nodes.sum() == len(shape.pos) == len(before):
         raise ValueError(
             f'The eigenbasis is stale: it has {stamp.nodes.sum()} nodes, but the shape '
@@ -148,7 +152,10 @@ def _compare(data: Data, stored: StoredBasis) -> None:
     if not cells_match(stamp, shape.cell):
         raise ValueError(f'The eigenbasis is stale: the cells have changed. {_CURE}')
     first = starts(stamp.nodes)[stamp.nodes > 0]
-    change = np.abs(_distances(shape.pos, stamp.nodes) - before)
+    now = _distances(shape.pos, stamp.nodes)
+    is_copy = marked[:, 0] < 0  # Its first column is no distance: see 'copies.py'.
+    before[is_copy, 0] = now[is_copy, 0]
+    change = np.abs(now - before)
     # For each shape, take the largest change, distance and coordinate.
     change, radius, reach = (
         np.maximum.reduceat(a, first).max(axis=1)
