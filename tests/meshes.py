@@ -68,6 +68,15 @@ def cube(n):
     return Data(pos=torch.tensor(pos / (n - 1)).float(), tetra=tetra.contiguous())
 
 
+def square(nx, ny=None):
+    """The unit square of nx by ny vertices, with two triangles in each grid cell."""
+    ny = ny or nx
+    pos = np.indices((nx, ny)).reshape(2, -1).T
+    start = np.flatnonzero((pos < (nx - 1, ny - 1)).all(axis=1))
+    face = start[:, None, None] + [(0, ny, ny + 1), (0, ny + 1, 1)]
+    return mesh(pos / (nx - 1, ny - 1), face.reshape(-1, 3))
+
+
 def lump(n, seed=0):
     """Random points of the unit cube, in tetrahedra of any shape."""
     pos = np.random.default_rng(seed).random((n, 3))

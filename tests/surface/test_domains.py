@@ -42,7 +42,7 @@ def heated(x, basis):
 def test_against_a_dense_solve(volume, mass, share, seed):
     """Many fixed vertices cut the free ones into pieces."""
     data, rng = (M.lump if volume else M.sheet)(25, seed), np.random.default_rng(seed)
-    data.fixed = rng.permutation(25) < int(25 * share)
+    data.fixed = rng.permutation(25) <= int(25 * share)
     basis = M.basis(data, 8, mass=mass, dirichlet='fixed', dtype=torch.float64)
     stiffness, masses = M.finite_elements(data, mass)
     free = np.ix_(~data.fixed, ~data.fixed)

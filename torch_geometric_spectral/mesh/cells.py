@@ -9,10 +9,8 @@ the gradients of their hat functions would be huge or infinite.
 from typing import NamedTuple, Optional
 
 import numpy as np
-import scipy.sparse
-from scipy.sparse.csgraph import connected_components
 
-from .shape import Shape, corner_pairs, distinct_rows, norm, sides
+from .shape import Shape, corner_pairs, distinct_rows, linked_groups, norm, sides
 
 # A cell is flat if its height is below this fraction of its longest side.
 _FLAT = 1e-7
@@ -116,9 +114,7 @@ def _tears(
     assert cell is not None
 
     def labels(kept: np.ndarray) -> np.ndarray:
-        ends = sides(cell[kept])
-        graph = scipy.sparse.coo_array((np.ones(len(ends[0])), ends), (n, n))
-        return connected_components(graph)[1]
+        return linked_groups(*sides(cell[kept]), n)
 
     counted = np.zeros(n, dtype=bool) if fixed is None else fixed.copy()
     counted[cell[after]] = True
@@ -143,8 +139,7 @@ def boundary(cell: np.ndarray, solid: np.ndarray) -> np.ndarray:
     corners = cell.shape[1]
     first, facet = distinct_rows(np.sort(facets(cell), axis=1))
     flat = facet.reshape(-1, corners)[~solid]
-    joins = np.ones(flat.size), (flat[:, 0].repeat(corners), flat.ravel())
-    sheet = connected_components(scipy.sparse.coo_array(joins, (len(first),) * 2))[1]
+    sheet = linked_groups(flat[:, 0].repeat(corners), flat.ravel(), len(first))
     exposed = np.bincount(sheet, np.bincount(facet) == 1)[sheet] > 0
     own = solid.repeat(corners)
     return own & (exposed & (np.bincount(facet, own) == 1))[facet]

@@ -17,6 +17,7 @@ from .cotangent import ConsistentLaplacian, CotangentLaplacian
 from .delaunay import CloudLaplacian, DelaunayLaplacian
 from .domain import make_domain
 from .laplacian import SurfaceLaplacian
+from .periodic import Translations
 from .shape import Shape, as_array, distinct_rows, read_cells
 
 # Data with one of these attributes is probably a mesh whose cells have the wrong name.
@@ -30,7 +31,8 @@ def choose_laplacian(
     delaunay: bool,
     mass: str,
     weld: Optional[bool],
-    dirichlet: Union[bool, str],
+    dirichlet: Union[bool, str, tuple[str, ...]],
+    periodic: Optional[Translations],
 ) -> SurfaceLaplacian:
     """Returns the Laplacian of ``shape``, which was read from ``data``. The options are
     those of ``AddMeshEigenbasis``. Its matrices are assembled later, on first use."""
@@ -40,16 +42,15 @@ def choose_laplacian(
             "Pass 'pos.detach()'."
         )
     if shape.cell is None:
-        _check_cloud(data, mass)
+        _check_cloud(data, mass, periodic)
     elif shape.is_volume:
         _check_volume(data, shape, delaunay)
-    fixed = (
-        _read_mask(data, dirichlet, len(shape.pos))
-        if isinstance(dirichlet, str)
-        else dirichlet
-    )
+    if isinstance(dirichlet, str):
+        dirichlet = (dirichlet,)
+    names = () if isinstance(dirichlet, bool) else dirichlet
+    fixed = _read_fixed(data, names, len(shape.pos)) if names else bool(dirichlet)
     batch = None if data.batch is None else as_array(data.batch)
-    domain = make_domain(shape, weld, fixed, batch)
+    domain = make_domain(shape, weld, fixed, periodic, batch)._replace(names=names)
 
     if shape.cell is None:
         return CloudLaplacian(domain)
@@ -58,6 +59,23 @@ def choose_laplacian(
     if mass == 'consistent':
         return ConsistentLaplacian(domain)
     return CotangentLaplacian(domain)
+
+
+def marked_vertices(data: Data, names: tuple[str, ...], num_nodes: int) -> np.ndarray:
+    """Returns the mask of the vertices that any of these attributes marks."""
+    return np.any([_read_mask(data, name, num_nodes) for name in names], axis=0)
+
+
+def _read_fixed(data: Data, names: tuple[str, ...], num_nodes: int) -> np.ndarray:
+    """Returns the :func:`marked_vertices`, and refuses the names if they mark none."""
+    fixed = marked_vertices(data, names, num_nodes)
+    if len(fixed) > 0 and not fixed.any():
+        raise ValueError(
+            f"'dirichlet' names {', '.join(map(repr, names)):.80}, where no vertex is "
+            f"marked, so nothing would be fixed. Mark the vertices ('torch.isclose' "
+            f"finds those that '==' misses by rounding), or leave out 'dirichlet'."
+        )
+    return fixed
 
 
 def _read_mask(data: Data, name: str, num_nodes: int) -> np.ndarray:
@@ -74,7 +92,7 @@ def _read_mask(data: Data, name: str, num_nodes: int) -> np.ndarray:
     return mask.ravel()
 
 
-def _check_cloud(data: Data, mass: str) -> None:
+def _check_cloud(data: Data, mass: str, periodic: Optional[Translations]) -> None:
     """Refuses data without cells that is probably not meant as one point cloud, and
     options that a cloud cannot have."""
     for name in _LIKELY_CELLS:
@@ -100,6 +118,11 @@ def _check_cloud(data: Data, mass: str) -> None:
         raise ValueError(
             "A point cloud has no cells, and so no consistent mass. Leave out 'mass', "
             "or give the data 'face' or 'tetra'."
+        )
+    if periodic:
+        raise ValueError(
+            "A point cloud has no sides for 'periodic' to join. Give the data 'face' "
+            "or 'tetra', as 'scipy.spatial.Delaunay' makes them for a box."
         )
 
 

@@ -31,18 +31,20 @@ class CotangentLaplacian(SurfaceLaplacian):
             size * np.einsum('fd,fd->f', hats[:, i], hats[:, j])
             for i, j in corner_pairs(cell).T
         ]
-        mass = self.cells.around(len(self.shape.pos)) / cell.shape[1]
+        mass = self.cells.around(len(self.domain.fixed)) / cell.shape[1]
         return Assembled(self._on_sides(np.stack(products, axis=1)), mass)
 
     def _on_sides(self, entries: np.ndarray) -> Graph:
-        """Returns the graph that sums these entries, one for each side of each cell."""
-        n, ends = len(self.shape.pos), sides(self.cells.cell)
-        return mirrored(scipy.sparse.csr_array((entries.ravel(), ends), shape=(n, n)))
+        """Returns the graph that sums these entries, one for each side of each cell.
+        A side that spans a whole period joins a vertex to itself, and gives no edge."""
+        n, (low, high) = len(self.domain.fixed), sides(self.cells.cell)
+        weights = np.where(low < high, entries.ravel(), 0)
+        return mirrored(scipy.sparse.csr_array((weights, (low, high)), shape=(n, n)))
 
 
 class ConsistentLaplacian(CotangentLaplacian):
     """The Laplacian with the consistent mass, whose entries are the integrals of the
-    products of hat functions. Its diagonal is a fixed multiple of the lumped mass."""
+    products of hat functions. Its rows sum to the lumped mass."""
 
     name = 'consistent'
     flags = Flag.CONSISTENT
@@ -53,6 +55,10 @@ class ConsistentLaplacian(CotangentLaplacian):
         corners = self.cells.cell.shape[1]
         entries = self.cells.size / (corners * (corners + 1))
         return self._on_sides(entries.repeat(corners * (corners - 1) // 2))
+
+    @lazy
+    def _own_mass(self) -> np.ndarray:
+        return self.whole.mass - self._coupling.degree()
 
     @lazy
     def _matrix(self) -> scipy.sparse.csr_array:
@@ -67,7 +73,7 @@ class ConsistentLaplacian(CotangentLaplacian):
         return Assembled(self._coupling._replace(weight=entries), mass)
 
     def own_mass(self) -> np.ndarray:
-        return self.whole.mass * 2 / (self.cells.cell.shape[1] + 1)
+        return self._own_mass
 
     def mass(self, nodes: np.ndarray) -> Any:
         # The columns are selected by hand. SciPy's own selection takes time in

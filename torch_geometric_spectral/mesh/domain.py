@@ -1,8 +1,9 @@
 """``Domain``: a shape as it is solved, with no repeated vertex or cell.
 
 Files often repeat a vertex for each cell or patch that touches it. Such copies are
-*welded* into one vertex, or the mesh would fall into pieces. The domain also says which
-vertices are *fixed*, which means that every mode is zero on them.
+*welded* into one vertex, or the mesh would fall into pieces. The vertices of periodic
+sides are then *joined* with their partners, which leaves the *solved* vertices. The
+domain also says which of those are *fixed*, which means that every mode is zero there.
 """
 
 from typing import NamedTuple, Optional, Union
@@ -10,26 +11,35 @@ from typing import NamedTuple, Optional, Union
 import numpy as np
 import xxhash
 
-from .cells import boundary, facets, solid_cells
+from .boundary import Boundary, find_boundary
+from .cells import solid_cells
+from .periodic import Translations, join_sides
 from .shape import Shape, distinct_rows
 
 
 class Domain(NamedTuple):
     """The welded shape, and its relation to the shape that the user gave."""
 
-    shape: Shape
-    vertex: np.ndarray  # For each given vertex, its vertex in ``shape``.
-    fixed: np.ndarray  # The mask of the fixed ones among the vertices of ``shape``.
+    given: Shape
+    shape: (
+        Shape  # Its periodic sides are still apart, so its cells have their geometry.
+    )
+    joined: np.ndarray  # For each vertex of ``shape``, its solved vertex.
+    vertex: np.ndarray  # For each given vertex, its solved vertex.
+    fixed: np.ndarray  # The mask of the fixed ones among the solved vertices.
     checksum: int  # The checksum of the given cells.
+    names: tuple[str, ...] = ()  # The attributes that marked the fixed vertices.
 
     def digest(self) -> str:
-        """Returns the part of a cache key that describes the welding, the dropped cells
+        """Returns the part of a cache key that describes the copies, the dropped cells
         and the fixed vertices. It is empty if there are none, so that such a mesh keeps
         the key under which earlier releases cached its basis."""
-        welded = len(self.vertex) > len(self.shape.pos)
-        if not (welded or self.fixed.any() or self.checksum != self.shape.checksum()):
+        copies = len(self.vertex) > len(self.fixed)
+        if not (copies or self.fixed.any() or self.checksum != self.shape.checksum()):
             return ''
         arrays = self.vertex.tobytes() + self.fixed.tobytes()
+        if len(self.joined) > len(self.fixed):
+            arrays += self.joined.tobytes()
         return f'{self.checksum} {xxhash.xxh3_128_hexdigest(arrays)}'
 
 
@@ -37,11 +47,12 @@ def make_domain(
     given: Shape,
     weld: Optional[bool],
     dirichlet: Union[bool, np.ndarray],
+    periodic: Optional[Translations],
     batch: Optional[np.ndarray],
 ) -> Domain:
-    """Welds the vertices, and drops repeated cells. ``dirichlet`` is the mask of the
-    given vertices to fix, or ``True`` for the boundary. ``batch`` gives each vertex's
-    shape in a batch, and vertices of different shapes are never welded."""
+    """Welds the vertices, drops repeated cells, and joins periodic sides. ``dirichlet``
+    is the mask of the given vertices to fix, or ``True`` for the boundary. ``batch``
+    gives each vertex's shape in a batch, and different shapes always stay apart."""
     place = given.pos if batch is None else np.column_stack([given.pos, batch])
     first, vertex = distinct_rows(place)
     if len(first) < len(vertex) and not _welds(given, vertex, weld):
@@ -58,10 +69,18 @@ def make_domain(
             once = once[np.diff(ordered[once]).all(axis=1)]
         shape = shape._replace(cell=cell[once])
 
-    fixed = np.zeros(len(first), dtype=bool)
+    joined, outer = np.arange(len(first)), None
+    if shape.cell is not None and len(first) > 0 and (periodic or dirichlet is True):
+        part = np.zeros(len(first), np.int64) if batch is None else batch[first]
+        outer = find_boundary(shape, solid_cells(shape), part)
+        if periodic:
+            joined, outer = join_sides(shape, outer, periodic)
+
     # If 'dirichlet' is False, indexing with it selects no vertex.
-    fixed[_boundary_vertices(shape) if dirichlet is True else vertex[dirichlet]] = True
-    return Domain(shape, vertex, fixed, given.checksum())
+    held = _boundary_vertices(outer) if dirichlet is True else vertex[dirichlet]
+    fixed = np.zeros(joined.max(initial=-1) + 1, dtype=bool)
+    fixed[joined[held]] = True
+    return Domain(given, shape, joined, joined[vertex], fixed, given.checksum())
 
 
 def _welds(shape: Shape, vertex: np.ndarray, weld: Optional[bool]) -> bool:
@@ -85,13 +104,11 @@ def _welds(shape: Shape, vertex: np.ndarray, weld: Optional[bool]) -> bool:
     return False
 
 
-def _boundary_vertices(shape: Shape) -> np.ndarray:
+def _boundary_vertices(outer: Optional[Boundary]) -> np.ndarray:
     """Returns the ids of the boundary's vertices, with repeats."""
-    if shape.cell is not None:
-        outer = boundary(shape.cell, solid_cells(shape).solid)
-        if outer.any():
-            return facets(shape.cell)[outer]
-    what = 'A point cloud' if shape.cell is None else 'This mesh is closed, and'
+    if outer is not None and len(outer.facet) > 0:
+        return outer.facet
+    what = 'A point cloud' if outer is None else 'This mesh is closed or periodic, and'
     raise ValueError(
         f"{what} has no boundary for 'dirichlet=True' to fix. Leave the option out, or "
         f'give it the name of a boolean attribute that marks the fixed vertices.'

@@ -53,7 +53,7 @@ def mesh_eigenbasis(
         shared = basis_cache.remember('surface', options, load, keep=64)
         # The user gets a copy, so that changing it in place cannot harm the cache.
         basis = {key: tensor.clone() for key, tensor in shared.items()}
-    pos = domain.shape.pos[domain.vertex]  # The positions as the user gave them.
+    pos = domain.given.pos  # The positions as the user gave them.
     basis['distances'] = _stored_distances(pos, domain).to(dtype)
     record_copies(basis, pos, domain.vertex)
     return to_device(basis, device)

@@ -75,7 +75,10 @@ class SurfaceLaplacian(Laplacian):
 
     @lazy
     def cells(self) -> Cells:
-        return solid_cells(self.shape, self.domain.fixed)
+        """The solid cells, whose corners are named by their solved vertices."""
+        joined = self.domain.joined
+        cells = solid_cells(self.shape, self.domain.fixed[joined])
+        return cells._replace(cell=joined[cells.cell])
 
     @lazy
     def whole(self) -> Assembled:
@@ -140,9 +143,8 @@ class SurfaceLaplacian(Laplacian):
         return self.whole.mass
 
     def complete(self, basis: Arrays) -> Arrays:
-        """Adds the mass, the gradients and the normals. The modes were solved on the
-        welded shape, so each of the user's vertices gets the row of the vertex that it
-        was welded into."""
+        """Adds the mass, the gradients and the normals. Each of the user's vertices
+        gets the row of the solved vertex that it was welded or joined into."""
         solved = read_basis({key: torch.from_numpy(a) for key, a in basis.items()})
         if self.domain.fixed.any():
             solved = _merged(solved, *components(self.whole.graph))
@@ -181,7 +183,8 @@ class SurfaceLaplacian(Laplacian):
         pos = self.shape.pos
         if self.shape.cell is None:  # A cloud has no orientation, and so no normals.
             return cloud_gradients(pos, component, vectors), np.zeros_like(pos)
-        return mesh_gradients(self.cells, vectors), mesh_normals(self.cells, len(pos))
+        normals = mesh_normals(self.cells, len(vectors))
+        return mesh_gradients(self.cells, vectors), normals
 
 
 def _merged(

@@ -7,7 +7,9 @@ import itertools
 from typing import Any, NamedTuple, Optional
 
 import numpy as np
+import scipy.sparse
 import torch
+from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 from torch_geometric.data import Data
 
@@ -101,6 +103,14 @@ def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     first[order] = order[new][new.cumsum() - 1]
     is_first = first == np.arange(len(first))
     return np.flatnonzero(is_first), (is_first.cumsum() - 1)[first]
+
+
+def linked_groups(first: np.ndarray, second: np.ndarray, size: int) -> np.ndarray:
+    """Returns the group of each of ``size`` items, where ``first[i]`` shares a group
+    with ``second[i]``. Groups are numbered in the order of their first items."""
+    links = np.ones(len(first), dtype=bool), (first, second)
+    graph = scipy.sparse.coo_array(links, shape=(size, size))
+    return connected_components(graph, directed=False)[1].astype(np.int64)
 
 
 def as_array(value: Any) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The transform that stores a shape's eigenbasis. ``mesh/`` computes it."""
 
-from typing import Optional, Union
+from collections.abc import Sequence
+from typing import Any, Optional, Union
 
 import numpy as np
 import torch
@@ -12,11 +13,12 @@ from ..basis.disk import CacheDir, check_cache_dir
 from ..checks import check_basis_size, check_dtype, positive_int
 from ..mesh.choose import choose_laplacian
 from ..mesh.eigenbasis import mesh_eigenbasis
+from ..mesh.periodic import Translations, read_translations
 from ..mesh.shape import batchable, read_shape
 
 # 'repr' shows these options only if they differ from these defaults, so that data sets
 # that were processed before the options existed do not look outdated.
-_DEFAULTS = {'weld': None, 'dirichlet': False, 'mass': 'lumped'}
+_DEFAULTS = {'weld': None, 'dirichlet': False, 'mass': 'lumped', 'periodic': None}
 
 
 @functional_transform('add_mesh_eigenbasis')
@@ -59,12 +61,17 @@ class AddMeshEigenbasis(BaseTransform):
             Joined vertices each keep their row in the basis. They get the same values
             of the modes, and divide their mass equally. With :obj:`None`, triangles are
             welded, and a volume with such vertices is refused. (default: :obj:`None`)
-        dirichlet (bool or str, optional): The vertices on which every mode is zero:
-            :obj:`True` for the whole boundary, or the name of a boolean vertex
-            attribute. (default: :obj:`False`)
+        dirichlet (bool or str or [str], optional): The vertices on which every mode is
+            zero: :obj:`True` for the whole boundary, or the names of one or more
+            boolean vertex attributes. (default: :obj:`False`)
         mass (str, optional): :obj:`"lumped"` for a diagonal :math:`\mathbf{M}`, or
             :obj:`"consistent"` for the finite elements' mass matrix.
             (default: :obj:`"lumped"`)
+        periodic ([(float, ...)], optional): Translations that each take one side of
+            the mesh to the opposite one, such as :obj:`[(1, 0), (0, 1)]` for a unit
+            square. The vertices of the two sides must match up to rounding. They are
+            joined as by :obj:`weld`, and those sides are no longer a part of the
+            boundary. (default: :obj:`None`)
 
     Example:
         >>> pos = torch.tensor([[2., 0.], [-2., 0.], [0., 1.], [0., -1.]])
@@ -72,6 +79,8 @@ class AddMeshEigenbasis(BaseTransform):
         >>> AddMeshEigenbasis(k=4)(kite).eigenbasis['values']
         tensor([[0.0000, 0.3750, 3.0000, 4.5000]])
     """
+
+    periodic: Optional[Translations] = None  # Pickles of release 0.3 lack this option.
 
     def __init__(
         self,
@@ -82,8 +91,9 @@ class AddMeshEigenbasis(BaseTransform):
         delaunay: bool = False,
         dtype: torch.dtype = torch.float32,
         weld: Optional[bool] = None,
-        dirichlet: Union[bool, str] = False,
+        dirichlet: Union[bool, str, Sequence[str]] = False,
         mass: str = 'lumped',
+        periodic: Optional[Sequence[Sequence[float]]] = None,
     ) -> None:
         self.k = positive_int('k', k)
         self.cache_dir = check_cache_dir(cache_dir)
@@ -94,11 +104,6 @@ class AddMeshEigenbasis(BaseTransform):
             raise ValueError(
                 f"'weld' must be True, False or None (got {weld!r:.40}). It takes no "
                 f"tolerance: round 'pos' to join vertices that are merely close."
-            )
-        if not isinstance(dirichlet, (bool, np.bool_, str)) or dirichlet == '':
-            raise ValueError(
-                f"'dirichlet' must be True, False or a name (got {dirichlet!r:.40}). "
-                f"Store a mask as 'data.fixed', and pass dirichlet='fixed'."
             )
         if not isinstance(mass, str) or mass not in ('lumped', 'consistent'):
             raise ValueError(
@@ -111,8 +116,14 @@ class AddMeshEigenbasis(BaseTransform):
                 "'delaunay' or 'mass'."
             )
         self.weld = None if weld is None else bool(weld)
-        self.dirichlet = dirichlet if isinstance(dirichlet, str) else bool(dirichlet)
+        self.dirichlet = _check_dirichlet(dirichlet)
         self.mass = mass
+        self.periodic = read_translations(periodic)
+        if delaunay and self.periodic:
+            raise ValueError(
+                "'delaunay' cannot flip the edges along periodic sides. Leave out "
+                "'delaunay' or 'periodic'."
+            )
 
     def forward(self, data: Data) -> Data:
         shape = read_shape(data)
@@ -124,6 +135,7 @@ class AddMeshEigenbasis(BaseTransform):
             mass=self.mass,
             weld=self.weld,
             dirichlet=self.dirichlet,
+            periodic=self.periodic,
         )
         data = batchable(data)
         data[self.attr_name] = mesh_eigenbasis(
@@ -143,3 +155,18 @@ class AddMeshEigenbasis(BaseTransform):
             f'attr_name={self.attr_name!r}, delaunay={self.delaunay}, '
             f'dtype={self.dtype}{options})'
         )
+
+
+def _check_dirichlet(dirichlet: Any) -> Union[bool, str, tuple[str, ...]]:
+    """Returns the option as a flag, as one name, or as a sorted tuple of names."""
+    if isinstance(dirichlet, (bool, np.bool_)):
+        return bool(dirichlet)
+    names = dirichlet if isinstance(dirichlet, (list, tuple, set)) else [dirichlet]
+    if not names or not all(isinstance(name, str) and name for name in names):
+        raise ValueError(
+            f"'dirichlet' must be True, False, a name or a list of names (got "
+            f"{dirichlet!r:.40}). Store a mask as 'data.fixed', and pass "
+            f"dirichlet='fixed'."
+        )
+    distinct = sorted(set(map(str, names)))
+    return distinct[0] if len(distinct) == 1 else tuple(distinct)
