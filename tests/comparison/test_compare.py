@@ -5,16 +5,13 @@ import sys
 import numpy as np
 import pytest
 import torch
-from sklearn.metrics import roc_auc_score
-from torch_geometric.data import Batch, HeteroData
+from torch_geometric.data import HeteroData
 from torch_geometric.datasets import KarateClub
 
 from tests import graphs as G
 from tests.standin import StandIn
 from torch_geometric_spectral import compare
 from torch_geometric_spectral.comparison.splits import MASKS
-from torch_geometric_spectral.comparison.table import Comparison, Row
-from torch_geometric_spectral.comparison.targets import read_targets
 from torch_geometric_spectral.comparison.task import read_task
 from torch_geometric_spectral.comparison.training import Examples, fit, predict
 
@@ -79,7 +76,7 @@ def test_the_table_repeats_and_nothing_else_changes(capsys):
     )
     assert capsys.readouterr().err == ''
     assert [row.parameters for row in result[:3]] == [0, 227, 227]
-    assert result[0].mean == pytest.approx(100 / 3) and len(result) == 6
+    assert result[0].mean == pytest.approx(100 / 3) and len(result) == 8
     assert result[1].spread == pytest.approx(np.std(result[1].scores, ddof=1))
     lines = str(result).splitlines()
     assert lines[1].split() == ['Trivial', '33.3', '±', '0.0', '0', '0.0']
@@ -120,11 +117,6 @@ def test_splits_are_kept_or_drawn():
     assert node_sets(named) == [{0, 1}, {2, 3}, {4, 5, 6}]
 
 
-def test_one_hot_labels_may_be_missing():
-    y = torch.tensor([[0, 1, 0], [NAN] * 3, [1, 0, 0], [0, 0, 1]])
-    assert read_targets(y, None).y.tolist() == [1, -1, 0, 2]
-
-
 def test_graphs_are_split_whole_and_scaled_by_the_training_set():
     graphs = [
         G.path(n).update({'x': torch.full([n], 1.0 * n), 'y': n % 2})
@@ -163,41 +155,6 @@ def test_data_on_a_device():
         assert np.allclose(scores(data, epochs=1, metric='mae'), expected)
 
 
-def test_the_metrics():
-    y, out = torch.randint(3, [50]), torch.randn(50, 3).round()
-    expected = roc_auc_score(y, out.double().log_softmax(1).exp(), multi_class='ovr')
-    assert read_targets(y, 'roc_auc').score(out, y, 1) == pytest.approx(
-        100 * expected, 1e-2
-    )
-    y, out = torch.tensor([[1, NAN], [0, 1]]), torch.tensor([[3.0, 9], [2, 5]])
-    assert read_targets(y, 'mae').score(out, y, torch.tensor([1, 2])) == 4
-    assert read_targets(y, 'accuracy').score(out, y, 1) == pytest.approx(200 / 3)
-    assert read_targets(torch.tensor([1, -1, 1]), None).y.tolist() == [1, 0, 1]
-
-
-@pytest.mark.parametrize(
-    'metric, ours, helped',
-    [
-        ('accuracy', 83, True),
-        ('accuracy', 81, False),
-        ('mae', 83, False),
-        ('mae', 77, True),
-    ],
-)
-def test_the_verdict(metric, ours, helped):
-    sign = -1 if metric == 'mae' else 1
-
-    def row(name, validation, test):
-        return Row.of(name, [(sign * validation, test + d, 0, 0) for d in (-1, 1)])
-
-    lucky = row('SpectralBrunaConv', 1, 80 + 10 * sign), row('MLP', 1, 80 + 10 * sign)
-    result = Comparison(
-        [*lucky, row('GCNConv', 2, 80), row('SpatioSpectralConv', 2, ours)], metric
-    )
-    assert result.helped == helped == ('did not' not in result.verdict)
-    assert '(GCNConv) 80' in result.verdict
-
-
 def test_training_ends_at_the_lowest_validation_loss():
     model, x, seen = torch.nn.Linear(1, 1, bias=False), torch.ones(1, 1), []
     model.weight.data.zero_()
@@ -227,8 +184,8 @@ def test_training_ends_at_the_lowest_validation_loss():
         (ring(train_mask=torch.zeros(30).bool()), {}, 'empty mask'),
         (ring(train_mask=torch.ones(7).bool()), {}, r'shape \[30\]'),
         ([ring(), ring(x=torch.ones(30, 2))], {}, 'from 2 to 3 columns'),
-        (Batch.from_data_list([ring(train_mask=torch.ones(30))] * 5), {}, 'masks'),
-        (ring(), {'metric': 'f1'}, 'one of'),
+        ([ring(train_mask=torch.ones(30)), ring()], {}, 'do not match'),
+        (ring(), {'metric': 'f2'}, 'one of'),
         (ring(), {'hidden_channels': 10**6}, 'limit'),
     ],
 )

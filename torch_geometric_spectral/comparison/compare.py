@@ -1,35 +1,42 @@
 """Defines ``compare``, which trains each model with each seed and collects the scores.
 
 ``task`` reads and splits the user's data, ``models`` builds the networks, ``training``
-trains them, and ``table`` prints the result.
+trains them, ``scoring`` scores them, and ``table`` prints the result.
 """
 
 import random
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Optional, Union
+from typing import Any, Optional, Union
 
 import numpy as np
 import torch
-from torch_geometric.data import Data, Dataset
+from torch.utils.data import Dataset
+from torch_geometric.data import Data
 from tqdm.auto import tqdm
 
 from ..checks import check_parameter_size, positive_int
 from ..inputs.store import check_weight_attr
 from ..transforms.add_laplacian_eigenbasis import AddLaplacianEigenbasis
-from .models import WITH_MODES, Network, layers
-from .table import Comparison, Row
-from .task import Task, Trial, read_task
-from .training import Examples, fit, predict
+from .margin import deal_groups
+from .models import WITH_MODES, Design, networks
+from .scoring import Scorer
+from .splits import describe
+from .table import Comparison, Tested
+from .task import read_task
+from .training import fit
+
+Graphs = Union[Data, Dataset, Sequence[Data]]
 
 _MOST_LAYERS = 1000  # A network with more layers is refused.
 
 
 def compare(
-    data: Union[Data, Dataset, Sequence[Data]],
+    data: Union[Graphs, Sequence[Graphs], Mapping[str, Graphs]],
     *,
+    split: Any = None,
     metric: Optional[str] = None,
     seeds: int = 5,
     epochs: Optional[int] = None,
@@ -45,27 +52,34 @@ def compare(
 
     Trains an MLP, :obj:`GCNConv`, :class:`SpectralBrunaConv`, and
     :class:`SpatioSpectralConv` with and without its spectral term, in one untuned
-    network and on the same splits. Each is scored on test data at its lowest validation
-    loss. A further row scores a constant prediction: the commonest class or the median.
-    The data and the global random state stay as they were.
+    network and on the same splits. Labels on nodes add :obj:`APPNP`, and
+    :obj:`LabelPropagation` if the split is by node. Labels on graphs add GIN. A further
+    row scores a constant prediction: the commonest class or the median. The data and
+    the global random state stay as they were. :doc:`choosing` explains the models and
+    the verdict.
 
-    One graph is split by its :obj:`train_mask`, :obj:`val_mask` and :obj:`test_mask`,
-    or by :obj:`train_idx` and the like. If the masks have several columns, the seeds
-    take those in turn. Missing masks, and the splits of a data set, are drawn for each
-    seed, with 60% for training and 20% each for validation and testing.
-
-    All models see the symmetrised graph without edge features. Their input is the
-    standardised :obj:`x`, or one-hot degrees if there is none. They train with Adam at
-    a learning rate of 0.01, which is halved midway. Classifiers on one graph get a
-    dropout of 0.5 and a weight decay of 5e-4.
+    Without :obj:`split`, it takes the graphs' :obj:`train_mask`, :obj:`val_mask` and
+    :obj:`test_mask`, or :obj:`train_idx` and the like, or a data set's
+    :obj:`get_idx_split()`. If the masks have several columns, the seeds take those in
+    turn. Missing sets are drawn for each seed, with 60% for training and 20% each for
+    validation and testing.
 
     Args:
         data (Data or Dataset or [Data]): One graph with a :obj:`y` for each node, or
-            graphs with a :obj:`y` for each graph or node. NaN, or a negative class,
-            marks a missing label.
-        metric (str, optional): :obj:`"accuracy"` or :obj:`"roc_auc"` to classify, and
-            :obj:`"mae"` to regress. With :obj:`None`, :obj:`y` decides. Integers or one
-            binary column are scored by accuracy, several binary labels by ROC AUC, and
+            graphs with a :obj:`y` for each graph or node. Separate data sets go into a
+            list :obj:`[train, val, test]` or :obj:`[train, test]`, or a dictionary.
+            Classes may be numbers or names. NaN and :obj:`None` mark a missing label,
+            and so does a lone negative class, except in labels of ±1.
+        split (dict or list, optional): The sets :obj:`"train"`, :obj:`"val"` and
+            :obj:`"test"`, as masks or ids: of the nodes of one graph, or else of the
+            graphs. The seeds take a list of such dictionaries in turn.
+            (default: :obj:`None`)
+        metric (str, optional): :obj:`"accuracy"`, :obj:`"roc_auc"`,
+            :obj:`"average_precision"` or :obj:`"f1"` to classify, and :obj:`"mae"` to
+            regress. The middle three are means over the classes or labels, but of two
+            classes they score the higher number or the rarer name. With :obj:`None`,
+            :obj:`y` decides. Classes are scored by accuracy, or by ROC AUC if one holds
+            over 75% of the labels. Several binary labels are scored by ROC AUC, and
             other floats by the mean absolute error. (default: :obj:`None`)
         seeds (int, optional): The number of runs of each model. (default: :obj:`5`)
         epochs (int, optional): The number of epochs. With :obj:`None`, it is 200 on one
@@ -75,7 +89,7 @@ def compare(
         k (int, optional): The most modes of each component. (default: :obj:`64`)
         batch_size (int, optional): The most graphs in a batch. (default: :obj:`64`)
         weight_attr (str, optional): The attribute that holds the edge weights, or
-            :obj:`None`. (default: :obj:`"edge_weight"`)
+            :obj:`None`. Their unit does not matter. (default: :obj:`"edge_weight"`)
         device (torch.device or str, optional): Where to train. It must hold all of the
             data. (default: :obj:`"cpu"`)
         progress (bool, optional): Show a progress bar, if the standard error is a
@@ -84,9 +98,11 @@ def compare(
     Returns:
         A list of rows, each with :obj:`name`, :obj:`mean`, :obj:`spread` (the standard
         deviation), :obj:`parameters`, :obj:`seconds` (for one seed), :obj:`scores` and
-        :obj:`validation`. It prints as a table and its :obj:`verdict`. Its
-        :obj:`helped` says whether the best model with modes beats the best without by
-        more than the spread of either. Those two models are chosen on validation data.
+        :obj:`validation`. It prints as a table and its :obj:`verdict`, which is about
+        the model with modes that is best on validation data. Its :obj:`beat_gcn` says
+        whether that model beats :obj:`GCNConv`, and its :obj:`helped` whether it beats
+        every model without modes. A lead counts only beyond what the seeds and the size
+        of the test set can explain.
     """
     seeds, k = positive_int('seeds', seeds), positive_int('k', k)
     epochs = None if epochs is None else positive_int('epochs', epochs)
@@ -99,18 +115,31 @@ def compare(
 
     with _own_random_state(device), torch.inference_mode(False), torch.enable_grad():
         _seed(0, device)  # A data set's transform may draw random numbers.
-        task = read_task(data, metric, check_weight_attr(weight_attr))
+        task = read_task(data, metric, check_weight_attr(weight_attr), split)
+        # All splits are drawn once in advance, so that a bad one is refused at once.
+        splits = []
+        for seed in range(seeds):
+            _seed(seed, device)
+            splits.append(task.split(seed))
+        task = task.with_metric(splits, chosen=metric is not None)
+        tests = torch.cat([sets.test for sets in splits])
+        groups = deal_groups(members := tests.unique())
+
         one_graph = len(task.graphs) == 1
         epochs = epochs or (200 if one_graph else 100)
-        # For labels on nodes, the last layer gives the output. For labels on graphs,
-        # all layers have the hidden width, and the network's head gives the output.
-        widths = [task.graphs[0].num_features, *[hidden] * (num_layers - task.on_nodes)]
-        widths.append(task.targets.width)
         sizes = [graph.num_nodes for graph in task.graphs]
-        mean_size = 0 if task.on_nodes else float(np.mean(sizes))
         regularise = one_graph and task.targets.metric != 'mae'
         k = min(k, max(*sizes, 1))
-        models, runs = layers(k, one_graph), defaultdict(list)
+        design = Design(
+            inputs=task.graphs[0].num_features,
+            hidden=hidden,
+            outputs=task.targets.width,
+            num_layers=num_layers,
+            dropout=0.5 * regularise,
+            one_graph=one_graph,
+            mean_size=0 if task.on_nodes else float(np.mean(sizes)),
+        )
+        models, runs = networks(design, k), defaultdict(list)
 
         total = seeds * len(models) * epochs
         # With disable=None, tqdm shows the bar only on a terminal.
@@ -123,15 +152,16 @@ def compare(
             for seed in range(seeds):
                 _seed(seed, device)
                 trial = task.trial(seed, batch_size, device)
-                runs['Trivial'].append((*_scores(task, trial, None), 0, 0.0))
-                for name, layer in models.items():
+                score = Scorer(task, trial, groups)
+                runs['Trivial'].append(score.constant())
+                for name, build in models.items():
                     bar.set_description(name)
                     _seed(seed, device)
                     # A model that needs the basis is charged the time of its solve.
                     start = time.perf_counter() - solve * (name in WITH_MODES)
-                    net = Network(layer, widths, 0.5 * regularise, mean_size)
+                    net = build().to(device, torch.float32)
                     fit(
-                        net.to(device, torch.float32),
+                        net,
                         trial.train,
                         trial.validation,
                         epochs,
@@ -140,23 +170,14 @@ def compare(
                         halve=True,
                         after_epoch=bar.update,
                     )
-                    size = sum(parameter.numel() for parameter in net.parameters())
-                    scores = _scores(task, trial, net)
-                    runs[name].append((*scores, size, time.perf_counter() - start))
-    return Comparison([Row.of(*item) for item in runs.items()], task.targets.metric)
+                    runs[name].append(score.network(net, start))
+                if one_graph:
+                    runs['LabelPropagation'].append(score.label_propagation())
 
-
-def _scores(task: Task, trial: Trial, net: Optional[Network]) -> tuple[float, float]:
-    """Returns the scores on the validation and the test data. Without a network, they
-    are those of the best constant output."""
-
-    def score(batches: list[Examples]) -> float:
-        if net is not None:
-            return task.targets.score(*predict(net, batches), trial.unit)
-        y = torch.cat([batch.y for batch in batches])
-        return task.targets.score(trial.trivial.expand(len(y), -1), y, trial.unit)
-
-    return score(trial.validation), score(trial.test)
+    kind = 'node' if one_graph else 'graph'
+    tested = Tested(kind, round(len(tests) / seeds), len(members))
+    notes = [*task.targets.notes, describe(task.masks)]
+    return Comparison(runs, task.targets.metric, tested, notes)
 
 
 def _seed(seed: int, device: torch.device) -> None:

@@ -1,14 +1,25 @@
 """Reads the user's training, validation and test sets, and draws the missing ones."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Optional
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import Subset
+from torch_geometric.data import Data
 
+from .arrays import as_rows, read_array
+
+# The training, validation and test set, each as booleans [rows, splits], or as None if
+# it is to be drawn.
+Masks = list[Optional[Tensor]]
 MASKS = 'train_mask', 'val_mask', 'test_mask'  # These are PyG's names for the sets.
 _SHARES = 3, 1, 1  # Drawn sets have their sizes in this proportion.
 # Data sets begin the names of the three sets with these words.
 _PREFIXES = ['train'], ['val', 'valid', 'validation'], ['test']
+_ENDINGS = 'mask', 'masks', 'idx', 'index', 'indices'
+_ATTRIBUTES = [[f'{p}_{end}' for end in _ENDINGS for p in ps] for ps in _PREFIXES]
 # If the rows in no mask number at most this share of the training set, they are only
 # left over from rounding, and are too few to fill a missing set.
 _FEW = 0.05
@@ -22,36 +33,83 @@ class Split(NamedTuple):
     test: Tensor
 
 
-def find_masks(data: Any) -> list[tuple[str, Any]]:
-    """Returns the name and the value of each of the three masks, which may have any of
-    their usual names. A missing mask has the value ``None``."""
+def find_sets(holder: Any) -> list[tuple[str, Any]]:
+    """Returns the name and the value of each of the three sets, from the attributes of
+    a graph or a data set. A missing set has the value ``None``."""
     found = []
-    for mask, prefixes in zip(MASKS, _PREFIXES):
-        names = (f'{p}_{end}' for end in ('mask', 'idx', 'index') for p in prefixes)
-        name = next((name for name in names if name in data), mask)
-        found.append((name, getattr(data, name, None)))
+    for mask, names in zip(MASKS, _ATTRIBUTES):
+        present = (name for name in names if getattr(holder, name, None) is not None)
+        name = next(present, mask)
+        found.append((name, getattr(holder, name, None)))
     return found
 
 
-def read_mask(name: str, mask: Any, n: int) -> Optional[Tensor]:
-    """Returns ``[n, splits]`` booleans, from a mask or from node ids."""
-    if mask is None:
-        return None
-    mask = torch.as_tensor(mask).cpu()
-    if mask.dim() in (1, 2) and len(mask) == n and ((mask == 0) | (mask == 1)).all():
-        return mask.bool().reshape(n, -1)
-    ids = mask.dim() == 1 and mask.dtype in (torch.int32, torch.int64)
+def name_sets(argument: str, sets: Any) -> list[tuple[str, Any]]:
+    """As :func:`find_sets`, for a dictionary of the sets, or a list of them. A list of
+    two holds the training and the test set."""
+    if isinstance(sets, (list, tuple)) and len(sets) in (2, 3):
+        sets = dict(zip(MASKS if len(sets) == 3 else MASKS[::2], sets))
+    if not isinstance(sets, Mapping):
+        raise ValueError(
+            f"'{argument}' must list a training, a validation and a test set, or the "
+            f"first and the last, or name them 'train', 'val' and 'test' in a "
+            f'dictionary.'
+        )
+    names = [
+        next((name for name in (*prefixes, *attributes) if name in sets), prefixes[0])
+        for prefixes, attributes in zip(_PREFIXES, _ATTRIBUTES)
+    ]
+    if not sets or sets.keys() - names:
+        raise ValueError(
+            f"'{argument}' has the keys {[*sets]}. Keep one each of 'train', 'val' and "
+            f"'test'."
+        )
+    return [(name, sets.get(name)) for name in names]
+
+
+def read_split(split: Any, lengths: list[int]) -> Masks:
+    """Returns the masks of one split, or of a list of dictionaries with a split each.
+    :func:`read_mask` explains ``lengths``."""
+    several = (
+        isinstance(split, (list, tuple)) and split and isinstance(split[0], Mapping)
+    )
+    folds = [name_sets('split', fold) for fold in (split if several else [split])]
+    masks: Masks = []
+    for found in zip(*folds):
+        columns = [read_mask(*pair, lengths) for pair in found if pair[1] is not None]
+        if 0 < len(columns) < len(folds):
+            raise ValueError("Give every dictionary in 'split' the same keys.")
+        masks.append(torch.cat(columns, dim=1) if columns else None)
+    if len({len(mask) for mask in masks if mask is not None}) > 1:
+        raise ValueError(
+            "Some sets of 'split' hold graphs, and others nodes. Give masks over the "
+            'nodes for all of them, or for none.'
+        )
+    return masks
+
+
+def read_mask(name: str, value: Any, lengths: list[int]) -> Tensor:
+    """Returns ``[n, splits]`` booleans, from a mask whose length ``n`` is one of
+    ``lengths``, or from ids below the first of them."""
+    if isinstance(value, Subset):  # This is a part that 'random_split' made.
+        of_graphs = len(value) and isinstance(value[0], Data)
+        value = value.indices if of_graphs else [value[i] for i in range(len(value))]
+    mask = np.atleast_1d(read_array(name, value))
+    if mask.ndim <= 2 and ((mask == 0) | (mask == 1)).all():
+        for rows in mask, mask.T:
+            if len(rows) in lengths:
+                return torch.from_numpy(as_rows(rows) == 1)
+    n = lengths[0]
+    ids = mask.ndim == 1 and (mask.dtype.kind in 'iu' or not len(mask))
     if ids and ((mask >= 0) & (mask < n)).all():
-        return torch.zeros(n, 1, dtype=torch.bool).index_fill_(0, mask.long(), True)
+        return torch.from_numpy(np.isin(np.arange(n), mask)[:, None])
     raise ValueError(
         f"'{name}' must be a boolean mask of shape [{n}] or [{n}, splits], or a list "
-        f'of node ids (got {mask.dtype} of shape {list(mask.shape)}).'
+        f'of ids below {n} (got {mask.dtype} of shape {list(mask.shape)}).'
     )
 
 
-def draw_split(
-    masks: list[Optional[Tensor]], labelled: Tensor, classes: Tensor, seed: int
-) -> Split:
+def draw_split(masks: Masks, labelled: Tensor, classes: Tensor, seed: int) -> Split:
     """Returns the three sets, of which those without a mask are drawn at random.
 
     A *row* is a node or a graph. The labelled rows that are in no mask are dealt to the
@@ -66,8 +124,9 @@ def draw_split(
     uses = sum(given.values(), torch.zeros(len(labelled)))
     if (uses > 1).any():
         raise ValueError(
-            f'{int((uses > 1).sum())} nodes are in more than one of {MASKS}, which '
-            f'would leak labels. Remove them from all masks but one.'
+            f'{int((uses > 1).sum())} nodes or graphs are in more than one of the '
+            f'training, validation and test sets, which would leak labels. Remove them '
+            f'from all sets but one.'
         )
     free = labelled & (uses == 0)
     if len(given) < len(masks) and 0 in given and free.sum() <= _FEW * given[0].sum():
@@ -88,3 +147,13 @@ def draw_split(
             f'and each needs one. Give more labels, or delete an empty mask.'
         )
     return split
+
+
+def describe(masks: Masks) -> str:
+    """Returns the sentence that tells where the three sets came from."""
+    names = 'training', 'validation', 'test'
+    drawn = [name for name, mask in zip(names, masks) if mask is None]
+    if len(drawn) == len(names):
+        return 'Each seed drew its own split.'
+    rest = f', and each seed drew its {" and ".join(drawn)} data' if drawn else ''
+    return f'The given split was used{rest}.'

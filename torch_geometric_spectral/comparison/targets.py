@@ -1,23 +1,31 @@
-"""Reads the user's labels, and says how to learn and score them."""
+"""Says how to learn and score the labels."""
 
 import math
-from typing import Any, NamedTuple, Optional
+import statistics
+from typing import NamedTuple
 
 import numpy as np
-import scipy.stats
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from .metrics import average_precision, f1, roc_auc
 
 # Each metric has this heading in the table.
 METRICS = {
     'accuracy': 'Accuracy, %',
     'roc_auc': 'ROC AUC, %',
+    'average_precision': 'Average precision, %',
+    'f1': 'F1, %',
     'mae': 'Mean absolute error',
 }
-# Float labels 0, 1, 2, ... or 1, 2, 3, ... may be classes or counts, so the user has to
-# choose a metric. With more distinct values than this, they are regressed as counts.
-_MOST_CLASSES = 100
+# These metrics score each class or binary label by itself, and are then averaged.
+_OF_ONE_LABEL = {'roc_auc': roc_auc, 'average_precision': average_precision, 'f1': f1}
+
+
+def sign_of(metric: str) -> int:
+    """Returns 1 if higher scores are better, and -1 if lower ones are."""
+    return -1 if metric == 'mae' else 1
 
 
 class Targets(NamedTuple):
@@ -29,6 +37,8 @@ class Targets(NamedTuple):
 
     y: Tensor
     metric: str
+    positive: int = 1  # Of two classes, average precision and F1 score this one.
+    notes: tuple[str, ...] = ()  # These sentences tell how the labels were read.
 
     @property
     def width(self) -> int:
@@ -68,95 +78,26 @@ class Targets(NamedTuple):
         return (loss(out, y.nan_to_num(), reduction='none') * known).sum() / known.sum()
 
     def score(self, out: Tensor, y: Tensor, unit: Tensor) -> float:
-        """Returns the metric in per cent, or an error in the targets' own units."""
-        out, y = out.cpu(), y.cpu()
+        """Returns the metric in per cent, or an error in the targets' own units. It is
+        NaN if these rows are too few for the metric. All tensors are on the host."""
         if self.metric == 'mae':
             return float(((out - y).abs() * unit).nanmean())
         if self.metric == 'accuracy':
             right = out.argmax(1) == y if y.dim() == 1 else ((out > 0) == y)[y == y]
             return 100 * float(right.double().mean())
         if y.dim() == 1:
-            out, y = out.double().log_softmax(dim=1), F.one_hot(y, self.width)
-        return 100 * _roc_auc(out.numpy(), y.numpy())
-
-
-def read_targets(y: Tensor, metric: Any) -> Targets:
-    """Decides whether ``y`` holds classes, binary labels or real numbers, and refuses
-    it if that is unclear. ``y`` has one row for each node or graph."""
-    if metric is not None and metric not in tuple(METRICS):
-        raise ValueError(f"'metric' must be one of {tuple(METRICS)} (got {metric!r}).")
-    real = y.is_floating_point()
-    y = y.detach().cpu().double().unsqueeze(-1).flatten(1)
-    known = y[~y.isnan()]
-    if known.isinf().any():
-        raise ValueError("'y' holds infinite values. Mark a missing label with NaN.")
-    binary = bool(((known == 0) | (known == 1)).all())
-    if metric is None and real and not binary:
-        ids = known.unique().tolist()
-        ids = ids[ids[0] < 0 :]  # One negative value may mark the missing labels.
-        if len(ids) <= _MOST_CLASSES and ids in [
-            [*range(first, first + len(ids))] for first in (0, 1)
-        ]:
-            raise ValueError(
-                f"'y' holds floats, but only the whole numbers up to {known.max():g}, "
-                f"which may be classes. Set metric='accuracy' to classify, or "
-                f"metric='mae' to regress."
-            )
-        metric = 'mae'
-    if metric == 'mae':
-        return Targets(y, 'mae')
-    if binary and y.size(1) > 1:
-        # Binary columns are one-hot classes, unless a row has several ones or only some
-        # of its labels. Then each column is a label of its own.
-        missing = y.isnan().all(dim=1, keepdim=True)
-        counts = y.sum(dim=1, keepdim=True)[~missing]
-        if not (counts <= 1).all():
-            return Targets(y.float(), metric or 'roc_auc')
-        if (counts == 0).any():
-            raise ValueError(
-                "'y' is one-hot, except for some rows of zeros. Fill those with NaN if "
-                'they have no label, or add a column for their class.'
-            )
-        y = y.argmax(dim=1, keepdim=True).double().masked_fill(missing, -1)
-    return Targets(_classes(y, metric), metric or 'accuracy')
-
-
-def _classes(y: Tensor, metric: Optional[str]) -> Tensor:
-    """Numbers the classes from 0. A negative label marks a row that has none, unless
-    the only labels are -1 and 1."""
-    labelled = y[:, 0] >= 0
-    if y[y == y].unique().tolist() == [-1, 1]:
-        labelled = y[:, 0].abs() == 1
-    ids, classes = y[labelled, 0].unique(return_inverse=True)
-    # If there are fewer than two rows for each value, the values are hardly classes.
-    singletons = metric is None and len(ids) > max(len(classes) / 2, 10)
-    if y.size(1) != 1 or (ids % 1).any() or singletons:
-        raise ValueError(
-            f"'y' does not look like classes: it has {y.size(1)} column(s), and "
-            f'{len(ids)} distinct values in {len(classes)} labelled rows. Give one '
-            f"integer or several binary labels a row, or set metric='mae' to regress."
-        )
-    if len(ids) < 2:
-        raise ValueError(f"'y' needs at least two classes (it has {len(ids)}).")
-    return torch.full([len(y)], -1).index_put_([labelled], classes)
-
-
-def _roc_auc(out: np.ndarray, y: np.ndarray) -> float:
-    """Returns the area under the ROC curve, averaged over the columns that hold both
-    labels. It is the share of pairs in which a positive row scores above a negative
-    one, which Mann and Whitney's statistic counts by sorting."""
-    areas = []
-    for scores, labels in zip(out.T, y.T):
-        positive, negative = scores[labels == 1], scores[labels == 0]
-        if pairs := len(positive) * len(negative):
-            places = scipy.stats.rankdata(np.concatenate([positive, negative]))
-            # A positive row's place, less its place among the positive rows, counts the
-            # negative rows that score lower.
-            wins = places[: len(positive)].sum() - math.comb(len(positive) + 1, 2)
-            areas.append(wins / pairs)
-    if not areas:
-        raise ValueError(
-            'A validation or test set holds one class alone, so it has no ROC AUC. '
-            "Give more labels, or set metric='accuracy'."
-        )
-    return float(np.mean(areas))
+            # Each class becomes a binary label. F1 needs the model's one choice.
+            width = out.size(1)
+            if self.metric == 'f1':
+                out = F.one_hot(out.argmax(dim=1), width)
+            else:
+                out = out.double().log_softmax(dim=1)
+            scored = [self.positive] if width == 2 else [*range(width)]
+            out, y = out[:, scored], y[:, None] == torch.tensor(scored)
+        scores = []
+        for outputs, labels in zip(out.numpy().T, y.numpy().T):
+            known = ~np.isnan(labels)
+            score = _OF_ONE_LABEL[self.metric](outputs[known], labels[known] == 1)
+            if not math.isnan(score):
+                scores.append(score)
+        return 100 * statistics.fmean(scores) if scores else math.nan

@@ -1,26 +1,34 @@
 """Reads one graph or a data set, and makes the batches that all models share."""
 
+import copy
 import math
 import warnings
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Optional
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch_geometric.data import Batch, Data, Dataset, HeteroData
+from torch_geometric.data import Batch, Data
+from torch_geometric.utils import add_self_loops, scatter
 
-from ..checks import MAX_ENTRIES
 from ..inputs.graph import undirected_graph
 from ..inputs.store import read_graph
-from .splits import Split, draw_split, find_masks, read_mask
-from .targets import Targets, read_targets
+from .arrays import as_rows, has_text, read_array
+from .collection import read_collection
+from .labels import read_targets
+from .splits import Masks, Split, draw_split
+from .targets import Targets
 from .training import Examples
 
 _LARGEST_DEGREE = 63  # All degrees from this one upwards share a one-hot feature.
 # Features with a smaller share of non-zero entries, such as a bag of words, are
 # multiplied faster as a sparse matrix.
 _SPARSE = 0.05
+# If one class has a larger share of the labels, most models come close to always
+# answering it, and accuracy hardly tells them apart.
+_DOMINANT = 0.75
 
 
 class Trial(NamedTuple):
@@ -31,6 +39,7 @@ class Trial(NamedTuple):
     test: list[Examples]
     trivial: Tensor  # The best constant output, which is scored as a baseline.
     unit: Tensor  # Each column of the targets has been divided by this.
+    members: Tensor  # For each test row, the node or graph that was dealt to the set.
 
 
 class Task(NamedTuple):
@@ -40,23 +49,60 @@ class Task(NamedTuple):
     targets: Targets
     owner: Tensor  # The graph of each row of the targets.
     on_nodes: bool  # Whether the targets have a row for each node, or for each graph.
-    masks: list[Optional[Tensor]]  # The user's training, validation and test masks.
+    masks: Masks  # The user's training, validation and test masks.
 
-    def trial(self, seed: int, batch_size: int, device: torch.device) -> Trial:
-        """Returns the batches of one seed. One graph is split by node, and several are
-        split by graph. Only the training set decides how the data is standardised."""
-        one_graph, labelled = len(self.graphs) == 1, self.targets.labelled()
-        y, n = self.targets.y, len(self.graphs)
+    def split(self, seed: int) -> Split:
+        """Returns the sets of one seed, which is to have seeded torch. One graph is
+        split by node, and several are split by graph."""
+        y, labelled, n = self.targets.y, self.targets.labelled(), len(self.graphs)
+        if n > 1 and self.on_nodes:
+            any_label = self.owner[labelled].bincount(minlength=n) > 0
+            return draw_split(self.masks, any_label, torch.zeros(n), seed)
         # Splits keep the classes in proportion. Other targets count as a single class.
         classes = y if y.dim() == 1 else torch.zeros(len(y))
-        if one_graph or not self.on_nodes:
-            split = draw_split(self.masks, labelled, classes, seed)
-            known = split.train
-        else:
-            # The labels are on nodes, but whole graphs are dealt to the sets.
-            any_label = self.owner[labelled].bincount(minlength=n) > 0
-            split = draw_split(self.masks, any_label, torch.zeros(n), seed)
-            known = (torch.isin(self.owner, split.train) & labelled).nonzero()[:, 0]
+        return draw_split(self.masks, labelled, classes, seed)
+
+    def rows(self, members: Tensor) -> Tensor:
+        """Returns the labelled rows of the targets that belong to one of the sets."""
+        if len(self.graphs) == 1 or not self.on_nodes:
+            return members
+        return (torch.isin(self.owner, members) & self.targets.labelled()).nonzero()[
+            :, 0
+        ]
+
+    def with_metric(self, splits: list[Split], chosen: bool) -> 'Task':
+        """Returns the task with a metric that can score all of these splits. Unless the
+        user has ``chosen`` the metric, a dominant class makes it ROC AUC."""
+
+        def can_score(targets: Targets) -> bool:
+            held_out = (targets.y[self.rows(ids)] for s in splits for ids in s[1:])
+            out, unit = torch.zeros(1, targets.width), torch.ones(1)
+            scores = (targets.score(out.expand(len(y), -1), y, unit) for y in held_out)
+            return not any(map(math.isnan, scores))
+
+        targets, y = self.targets, self.targets.y
+        if not chosen and y.dim() == 1:
+            share = float(y[y >= 0].bincount().max() / (y >= 0).sum())
+            note = (
+                f'One class holds {share:.0%} of the labels, so ROC AUC is the metric.'
+            )
+            ranked = targets._replace(metric='roc_auc', notes=(*targets.notes, note))
+            if share > _DOMINANT and can_score(ranked):
+                return self._replace(targets=ranked)
+        if not can_score(targets):
+            raise ValueError(
+                f'A validation or test set holds one class alone, so it cannot be '
+                f'scored by {targets.metric!r}. Give more labels, or set '
+                f"metric='accuracy'."
+            )
+        return self
+
+    def trial(self, seed: int, batch_size: int, device: torch.device) -> Trial:
+        """Returns the batches of one seed. Only the training set decides how the data
+        is standardised."""
+        one_graph, labelled = len(self.graphs) == 1, self.targets.labelled()
+        split = self.split(seed)
+        known = self.rows(split.train)
         y, unit = self.targets.standardised(known)
         seen = [0] if one_graph else split.train.tolist()
         shift, scale = _standardisation(torch.cat([self.graphs[i].x for i in seen]))
@@ -74,17 +120,23 @@ class Task(NamedTuple):
                     warnings.filterwarnings('ignore', 'Sparse CSR')
                     graph.x = x.to_sparse_csr()
             parts = [[Examples(graph, y[i].to(device), i.to(device))] for i in split]
+            members = split.test
         else:
             # For each graph, this lists its rows of the targets.
-            rows = torch.arange(len(y)).split(self.owner.bincount(minlength=n).tolist())
+            counts = self.owner.bincount(minlength=len(self.graphs))
+            rows = torch.arange(len(y)).split(counts.tolist())
 
             def examples(ids: list[int]) -> Examples:
                 own = torch.cat([rows[i] for i in ids])
                 kept = labelled[own].nonzero()[:, 0]
                 return Examples(collate(ids), y[own[kept]].to(device), kept.to(device))
 
-            parts = [[*map(examples, chunks)] for chunks in _chunks(split, batch_size)]
-        return Trial(parts[0], parts[1], parts[2], self.targets.trivial(known), unit)
+            chunks = [*_chunks(split, batch_size)]
+            parts = [[*map(examples, batches)] for batches in chunks]
+            tested = torch.cat([rows[i] for ids in chunks[2] for i in ids])
+            members = self.owner[tested[labelled[tested]]]
+        trivial = self.targets.trivial(known)
+        return Trial(parts[0], parts[1], parts[2], trivial, unit, members)
 
 
 def _chunks(split: Split, batch_size: int) -> Iterable[list[list[int]]]:
@@ -104,79 +156,53 @@ def _standardisation(x: Tensor) -> tuple[Tensor, Tensor]:
     return mean * dense, deviation.where(dense, largest.where(largest > 0, 1))
 
 
-def read_task(data: Any, metric: Any, weight_attr: Optional[str]) -> Task:
+def read_task(
+    data: Any, metric: Any, weight_attr: Optional[str], split: Any = None
+) -> Task:
     """Returns the task that the arguments of ``compare`` describe, or refuses them."""
-    if isinstance(data, Batch):
-        data = data.to_data_list()
-    items = list(data) if isinstance(data, (Dataset, list, tuple)) else [data]
-    for item in items or [data]:
-        if not isinstance(item, Data):
-            kind = type(item).__name__ if items else 'no graphs'
-            cure = " Convert it with 'to_homogeneous()'."
-            raise ValueError(
-                f"'data' must be a 'Data' object, or a data set or list of them (got "
-                f'{kind}).{cure if isinstance(item, HeteroData) else ""}'
-            )
-        if item.y is None:
-            raise ValueError("A graph has no 'y'. Put the labels or targets there.")
-    graphs = [_plain(item, weight_attr) for item in items]
-    labels = [torch.atleast_1d(_real('y', item.y)) for item in items]
-    on_nodes = all(len(y) == g.num_nodes for y, g in zip(labels, graphs))
+    collection = read_collection(data)
+    graphs = [_plain(item, weight_attr) for item in collection.graphs]
+    sizes = [graph.num_nodes for graph in graphs]
+    labels = [as_rows(read_array('y', item.y)) for item in collection.graphs]
+    on_nodes = [len(y) for y in labels] == sizes
     if len(graphs) == 1 and not on_nodes:
         raise ValueError(
-            f"'y' has {len(labels[0])} rows, but the graph has {graphs[0].num_nodes} "
-            f'nodes. Give a label for each node, or pass a data set of graphs.'
+            f"'y' has {len(labels[0])} rows, but the graph has {sizes[0]} nodes. Give "
+            f'a label for each node, or pass a data set of graphs.'
         )
-    labels = [
-        y.unsqueeze(-1).flatten(1) if on_nodes else y.reshape(1, -1) for y in labels
-    ]
-    for name, tensors in ('x', [graph.x for graph in graphs]), ('y', labels):
-        if len(widths := {tensor.size(1) for tensor in tensors}) > 1:
+    if not on_nodes:
+        labels = [y.reshape(1, -1) for y in labels]
+    for name, arrays in ('x', [graph.x for graph in graphs]), ('y', labels):
+        if len(widths := {array.shape[1] for array in arrays}) > 1:
             raise ValueError(
                 f"'{name}' has from {min(widths)} to {max(widths)} columns. Give every "
                 f'graph the same number.'
             )
-    named = find_masks(items[0])
-    masks = [mask for _, mask in named]
-    if len(graphs) == 1:
-        masks = [read_mask(*pair, len(labels[0])) for pair in named]
-    elif any(mask is not None for mask in masks):
-        raise ValueError(
-            'Several graphs are split graph by graph, which would ignore their masks. '
-            'Pass one graph, or delete the masks.'
-        )
-    owner = torch.repeat_interleave(torch.tensor([len(y) for y in labels]))
-    return Task(graphs, read_targets(torch.cat(labels), metric), owner, on_nodes, masks)
-
-
-def _real(name: str, value: Any) -> Tensor:
-    """Returns the attribute ``name`` as a tensor on the host, unless it is complex."""
-    if (tensor := torch.as_tensor(value)).is_complex():
-        raise ValueError(
-            f"'{name}' is complex, but the models are real. Give both of its parts as "
-            f"columns, with 'torch.view_as_real({name}).flatten(1)'."
-        )
-    return tensor.detach().cpu()
+    targets = read_targets(np.concatenate(labels), metric)
+    masks = collection.masks(split, sizes, on_nodes)
+    rows = [len(y) for y in labels]
+    if len(graphs) > 1 and any(m is not None and len(m) != len(graphs) for m in masks):
+        # The masks split the nodes, so the graphs become the components of one graph.
+        union = Batch.from_data_list(graphs)
+        graphs = [Data(union.x, union.edge_index, edge_weight=union.edge_weight)]
+        rows = [sum(rows)]
+    owner = torch.repeat_interleave(torch.tensor(rows))
+    return Task(graphs, targets, owner, on_nodes, masks)
 
 
 def _plain(data: Data, weight_attr: Optional[str]) -> Data:
     """Returns an undirected copy of a graph, with only its edges, its weights and dense
     features. Without ``x``, the features are the one-hot degrees."""
+    if data.x is not None:
+        data = copy.copy(data)
+        data.x = _features(data.x)  # PyG cannot count the rows of a data frame.
     edge_index, weight, n = read_graph(data, weight_attr)
     detached = None if weight is None else weight.detach()
     graph = undirected_graph(edge_index, detached, n, symmetrize=True)
-    edge_index = graph.edge_index()
-    if data.x is None:
+    edge_index, x = graph.edge_index(), data.x
+    if x is None:
         degree = edge_index[0].bincount(minlength=n).clamp(max=_LARGEST_DEGREE)
-        x = F.one_hot(degree, _LARGEST_DEGREE + 1)
-    else:
-        x = _real('x', data.x)
-        if math.prod(x.shape) > MAX_ENTRIES:
-            raise ValueError(
-                f"'x' of shape {list(x.shape)} is over the limit of {MAX_ENTRIES:,} "
-                f'entries. Keep fewer features, or take a subgraph.'
-            )
-        x = x.to_dense().unsqueeze(-1).flatten(1)
+        x = F.one_hot(degree, _LARGEST_DEGREE + 1).float()
     if len(x) != n or not x.isfinite().all():
         raise ValueError(
             f"'x' must hold finite features for each of the {n} nodes (its shape is "
@@ -186,5 +212,32 @@ def _plain(data: Data, weight_attr: Optional[str]) -> Data:
     weight = (
         torch.ones(len(graph.row)) if weight is None else torch.tensor(graph.weight)
     )
-    x = x.to(torch.promote_types(x.dtype, torch.float32))
-    return Data(x, edge_index, edge_weight=weight.float())
+    edge_index, weight = _without_unit(edge_index, weight, n)
+    return Data(x.unsqueeze(-1).flatten(1), edge_index, edge_weight=weight)
+
+
+def _features(value: Any) -> Tensor:
+    """Returns ``x`` as dense floats, on the host."""
+    if has_text(x := np.atleast_1d(read_array('x', value))):
+        raise ValueError(
+            "'x' holds text. Drop those columns, or encode them as numbers, for "
+            "example by 'pandas.get_dummies'."
+        )
+    wide = x.dtype in (np.float64, object)
+    return torch.from_numpy(np.array(x, np.float64 if wide else np.float32, order='C'))
+
+
+def _without_unit(edge_index: Tensor, weight: Tensor, n: int) -> tuple[Tensor, Tensor]:
+    """Returns edges and weights that do not depend on the unit of the weights.
+
+    The modes do not depend on it. But ``GCNConv`` and its like add self-loops of weight
+    1, which drown light edges and vanish beside heavy ones. So each node gets a loop as
+    heavy as the mean of its own edges, which those layers keep and the modes ignore.
+    The mean weight of the graph becomes 1, for the sums of GIN.
+    """
+    if len(weight):
+        weight = weight / weight.max()  # After this, their sum cannot overflow.
+        weight = (weight / weight.mean()).float()
+    loops = scatter(weight.float(), edge_index[0], dim_size=n, reduce='mean')
+    edge_index, _ = add_self_loops(edge_index, num_nodes=n)
+    return edge_index, torch.cat([weight.float(), loops.where(loops > 0, 1)])
