@@ -29,7 +29,6 @@ def slit():
 
 def as_in_release_0_3(data):
     basis, pos = data.eigenbasis, data.pos
-    basis['stamp'][:, 3] &= ~(32 << 48)
     basis['distances'][:, 0] = (pos - pos.mean(0)).norm(dim=1)
     return data
 

@@ -44,11 +44,6 @@ def make_stamp(
     return np.array([row], dtype=np.int64)
 
 
-def add_flags(stamp: Tensor, flags: Flag) -> Tensor:
-    """Returns a copy of the stamp in which these flags are set too."""
-    return stamp | stamp.new_tensor([0, 0, 0, int(flags) << FLAG_SHIFT, 0])
-
-
 def read_stamp(stamp: Tensor, what: str = 'The eigenbasis') -> Stamp:
     """Copies a stamp to the host. ``what`` names its owner in an error message."""
     version, nodes, parts, option, checksum = to_numpy(stamp).T

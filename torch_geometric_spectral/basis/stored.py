@@ -43,6 +43,10 @@ _SHAPE_CURE = (
     "Apply 'AddMeshEigenbasis' or 'matrix_eigenbasis' again, after every step that "
     "changes the nodes. For some of the nodes, pass 'basis_view(basis, nodes)'."
 )
+_CELL_VALUES = (
+    'If these are cell values, bring them to the vertices first, with '
+    "'cells_to_vertices(x, data)'."
+)
 
 
 class StoredBasis(NamedTuple):
@@ -72,7 +76,7 @@ class StoredBasis(NamedTuple):
     gradients: Optional[Tensor]  # [N, 3, k]: the gradient of each mode at each vertex.
     normals: Optional[Tensor]  # [N, 3]
     # [N, 2]: two distances for each vertex, which tell whether the shape has since been
-    # deformed. ``mesh/eigenbasis.py`` says more.
+    # deformed. They also mark copies and fixed vertices: see ``mesh/distances.py``.
     distances: Optional[Tensor]
     # On a coarse level of a hierarchy, the weight that each node of the finer level has
     # in the mean of its cluster.
@@ -125,12 +129,7 @@ class StoredBasis(NamedTuple):
     @property
     def fixed(self) -> Optional[Tensor]:
         """The mask of the vertices that a Dirichlet condition fixes. It is ``None``
-        unless the basis is that of a whole shape.
-
-        It is stored as the sign of ``distances[:, 1]``. PyG batches only dictionaries
-        with equal keys, so with a new key for it, new bases could not share a batch
-        with those that users have already stored.
-        """
+        unless the basis is that of a whole shape."""
         return None if self.distances is None else self.distances[:, 1].signbit()
 
     @property
@@ -158,10 +157,19 @@ class StoredBasis(NamedTuple):
     def check_signal(self, num_nodes: int, device: torch.device) -> None:
         """Refuses a signal of this size and device, unless it fits the basis."""
         size = self.vectors.size(0)
+        is_of_shape = self.gradients is not None and self.share is None
         if size != num_nodes and self.is_view:
             raise ValueError(
                 f"The view has {size} nodes, but 'x' has {num_nodes}. Name the node of "
                 f"each row of 'x', as in 'basis_view(basis, batch.n_id)'."
+                + f' {_CELL_VALUES}'
+                * is_of_shape
+            )
+        if size != num_nodes and is_of_shape:
+            raise ValueError(
+                f"The shape has {size} vertices, but 'x' has {num_nodes} rows. "
+                f'{_CELL_VALUES} Otherwise the eigenbasis is stale, or belongs to '
+                f'another shape. {self.cure}'
             )
         if size != num_nodes:
             raise ValueError(

@@ -40,7 +40,6 @@ class Flag(enum.IntFlag):
     # The bit of value 4 may be set in stored hierarchies, so it cannot be used again.
     CONSISTENT = 8  # The mass is a matrix M, and the key 'duals' holds M V.
     REGULARIZED = 16  # The key 'regularization' holds what was added to the degrees.
-    COPIES = 32  # The key 'distances' records which rows are copies of one vertex.
 
 
 class Laplacian(ABC):

@@ -1,30 +1,34 @@
 """Computes the eigenbasis of a shape, and checks later that it still fits the shape.
 
-The basis stays valid when the shape is moved or rotated, so the positions themselves
-cannot be compared. The basis instead stores two distances for each vertex, which such a
-motion keeps. Its stamp (see ``basis/stamp.py``) holds a checksum of the cells.
+The basis stays valid when the shape is moved or rotated. ``distances.py`` describes
+what it stores in place of the positions, and its stamp (see ``basis/stamp.py``) holds a
+checksum of the cells. The comparison runs on the host, and the memory cache remembers
+that it has passed. So a call on a known shape only hashes it, where it lies.
 """
 
+from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any, Optional
+from types import SimpleNamespace
+from typing import Any, NamedTuple, Optional, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from ..basis.cache import basis_cache
+from ..basis.cache import basis_cache, fingerprints
 from ..basis.disk import load_or_build
 from ..basis.layout import starts
 from ..basis.stamp import Stamp, read_stamp
 from ..basis.stored import BasisDict, StoredBasis, is_basis, read_basis
-from ..devices import to_device
+from ..devices import to_device, to_host
 from ..laplacians.laplacian import Kind
-from ..tracing import is_exporting_onnx, register
-from .copies import record_copies
-from .domain import Domain
+from ..tracing import as_constant, is_exporting_onnx, register
+from .distances import Marks, marked_distances, measure, read_marks, tag
 from .laplacian import SurfaceLaplacian
-from .shape import as_array, cell_hashes, norm, read_shape
+from .shape import Shape, as_array, cell_hashes, read_shape
+
+T = TypeVar('T')
 
 _REMEMBERED = 2**20  # The memory cache takes a basis if vertices * k is at most this.
 # A shape counts as deformed if a stored distance has changed by this fraction of the
@@ -53,23 +57,8 @@ def mesh_eigenbasis(
         shared = basis_cache.remember('surface', options, load, keep=64)
         # The user gets a copy, so that changing it in place cannot harm the cache.
         basis = {key: tensor.clone() for key, tensor in shared.items()}
-    pos = domain.given.pos  # The positions as the user gave them.
-    basis['distances'] = _stored_distances(pos, domain).to(dtype)
-    record_copies(basis, pos, domain.vertex)
+    basis['distances'] = marked_distances(domain, dtype)
     return to_device(basis, device)
-
-
-def _stored_distances(pos: np.ndarray, domain: Domain) -> Tensor:
-    """Returns the :func:`_distances` of the given vertices, with the fixed ones marked.
-
-    A distance is never negative, so the sign bit of the second one is free to mark a
-    fixed vertex, even where that distance is zero. ``StoredBasis.fixed`` reads the
-    mark. The mask has no key of its own in the basis, since PyG batches only
-    dictionaries with equal keys, and bases from earlier releases would lack that key.
-    """
-    distances = _distances(pos, np.array([len(pos)]))
-    distances[domain.fixed[domain.vertex], 1] *= -1
-    return torch.from_numpy(distances)
 
 
 def fixed_vertices(basis: BasisDict) -> Tensor:
@@ -88,16 +77,25 @@ def fixed_vertices(basis: BasisDict) -> Tensor:
     return fixed
 
 
-def _distances(pos: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Returns ``[N, 2]``: each point's distance to the centroid of its shape, and to
-    the previous point of that shape, which for its first point is the last. Rigid
-    motion keeps these, and hardly any other change does. ``sizes`` counts the points of
-    each shape in a batch."""
-    sizes = sizes[sizes > 0]
-    first, before = starts(sizes), np.arange(len(pos)) - 1
-    before[first] += sizes
-    centroid = (np.add.reduceat(pos, first) / sizes[:, None]).repeat(sizes, axis=0)
-    return np.stack([norm(pos - centroid), norm(pos - pos[before])], axis=1)
+class CheckedShape(NamedTuple):
+    """A shape that fits its basis. The memory cache keeps one for each known shape."""
+
+    name: Hashable  # A hash of the positions, the cells, the distances and the stamp.
+    shape: Shape
+    stamp: Tensor  # This and the distances are copies on the host.
+    distances: Tensor
+
+    def remember(
+        self, kind: str, stored: StoredBasis, make: Callable[[Shape, StoredBasis], T]
+    ) -> T:
+        """Returns ``make(shape, stored)``, from the cache if this ``kind`` of result is
+        known for the shape. ``make`` gets the basis with its stamp and distances on the
+        host. Its result must depend on the shape, its copies and its fixed vertices
+        alone, since bases with other modes may have the same hash."""
+        on_host = stored._replace(stamp=self.stamp, distances=self.distances)
+        return basis_cache.remember(
+            kind, self.name, partial(as_constant, partial(make, self.shape), on_host)
+        )
 
 
 def check_mesh_eigenbasis(data: Data, attr_name: str = 'eigenbasis') -> None:
@@ -106,8 +104,8 @@ def check_mesh_eigenbasis(data: Data, attr_name: str = 'eigenbasis') -> None:
 
     Moving or rotating a shape leaves its basis valid. Scaling, deforming, renumbering
     or remeshing it does not. Functions and networks that take the whole :obj:`data` run
-    this check themselves, but layers cannot, since they see no positions. The cells are
-    compared too, unless they were deleted.
+    this check themselves, but layers cannot, since they see no positions. The cells and
+    the masks that :obj:`dirichlet` named are compared too, unless they were deleted.
 
     Args:
         data (torch_geometric.data.Data): A shape, or a batch of shapes.
@@ -120,7 +118,7 @@ def check_mesh_eigenbasis(data: Data, attr_name: str = 'eigenbasis') -> None:
             f"'{attr_name}' holds no eigenbasis of a shape. Apply "
             f"'AddMeshEigenbasis' first."
         )
-    _compare(data, read_basis(basis))
+    _check(data, read_basis(basis))
 
 
 def check_positions(data: Any, basis: Any) -> None:
@@ -129,42 +127,117 @@ def check_positions(data: Any, basis: Any) -> None:
         check_shape(data, read_basis(basis))
 
 
-def check_shape(data: Any, stored: StoredBasis) -> None:
-    """Refuses a shape's basis unless it fits the positions and cells of ``data``. There
-    is nothing to compare for a view, for the basis of a graph, a matrix or a coarse
-    level, or for data without positions."""
-    has_positions = getattr(data, 'pos', None) is not None
-    if has_positions and stored.distances is not None and not stored.is_view:
-        _compare(data, stored)
+def check_shape(data: Any, stored: StoredBasis) -> Optional[CheckedShape]:
+    """Refuses a shape's basis unless it fits the positions, cells and masks in
+    ``data``. On a known shape, this waits once for a GPU. It returns ``None`` if there
+    is nothing to compare: for a view, for the basis of a graph, a matrix or a coarse
+    level, and for data without positions."""
+    if getattr(data, 'pos', None) is None or stored.distances is None or stored.is_view:
+        return None
+    return _check(data, stored)
 
 
-def _compare(data: Data, stored: StoredBasis) -> None:
+def vertex_masks(data: Any, num_nodes: int) -> dict[str, Any]:
+    """Returns the attributes that ``dirichlet`` could have named."""
+    return {
+        name: value
+        for name, value in (data.items() if isinstance(data, Data) else ())
+        if isinstance(value, (Tensor, np.ndarray))
+        and value.shape in [(num_nodes,), (num_nodes, 1)]
+        and value.dtype in (torch.bool, bool)
+    }
+
+
+def _check(data: Any, stored: StoredBasis) -> CheckedShape:
+    cell_name = 'face' if getattr(data, 'tetra', None) is None else 'tetra'
+    geometry = {name: getattr(data, name, None) for name in ('pos', cell_name)}
+    masks = vertex_masks(data, len(stored.vectors))
+    return as_constant(_check_values, geometry, masks, stored.stamp, stored.distances)
+
+
+def _check_values(
+    geometry: dict[str, Any], masks: dict[str, Any], stamp: Tensor, distances: Tensor
+) -> CheckedShape:
+    """Hashes the tensors on their device. If the cache does not know the hash, they go
+    to the host in one transfer, and are compared there."""
+    device = stamp.device
+    geometry, masks = (
+        {name: _as_tensor(v, device) for name, v in group.items() if v is not None}
+        for group in (geometry, masks)
+    )
+    tensors = [stamp, distances, *geometry.values()]
+    of_shape, of_masks = fingerprints([tensors, [*masks.values()]], device)
+    name = of_shape, *geometry, device
+
+    def compare() -> CheckedShape:
+        stamp, distances, *rest = to_host(*tensors, *masks.values())
+        shape = read_shape(SimpleNamespace(**dict(zip(geometry, rest))))
+        read, marks = read_stamp(stamp), read_marks(distances)
+        _compare_shape(shape, read, distances, marks)
+        _compare_masks(dict(zip(masks, rest[len(geometry) :])), read.nodes, marks)
+        return CheckedShape(name, shape, stamp.clone(), distances.detach().clone())
+
+    return basis_cache.remember('shape', (name, of_masks, *masks), compare)
+
+
+def _as_tensor(value: Any, device: torch.device) -> Tensor:
+    """Brings an array that was set after the transform to the device of the basis."""
+    if not isinstance(value, Tensor):
+        array = np.asarray(value)
+        value = torch.from_numpy(array.astype(array.dtype.newbyteorder('=')))
+    return value if value.device == device else value.to(device)
+
+
+def _compare_shape(shape: Shape, stamp: Stamp, distances: Tensor, marks: Marks) -> None:
     """Refuses the basis if the vertex count, cells or distances have changed."""
-    shape, stamp = read_shape(data), read_stamp(stored.stamp)
-    marked = as_array(stored.distances)
-    # The absolute value removes the sign that marks a fixed vertex.
-    before = np.abs(marked, dtype=np.float64)
-    if not stamp.nodes.sum() == len(shape.pos) == len(before):
+    if not stamp.nodes.sum() == len(shape.pos) == len(distances):
         raise ValueError(
             f'The eigenbasis is stale: it has {stamp.nodes.sum()} nodes, but the shape '
             f'has {len(shape.pos)}. {_CURE}'
         )
     if not cells_match(stamp, shape.cell):
         raise ValueError(f'The eigenbasis is stale: the cells have changed. {_CURE}')
-    first = starts(stamp.nodes)[stamp.nodes > 0]
-    now = _distances(shape.pos, stamp.nodes)
-    is_copy = marked[:, 0] < 0  # Its first column is no distance: see 'copies.py'.
-    before[is_copy, 0] = now[is_copy, 0]
-    change = np.abs(now - before)
+    now = measure(shape.pos, stamp.nodes)
+    change = np.abs(now - np.abs(as_array(distances)))
+    change[:, 0] *= ~marks.replaced
     # For each shape, take the largest change, distance and coordinate.
+    first = starts(stamp.nodes)[stamp.nodes > 0]
     change, radius, reach = (
-        np.maximum.reduceat(a, first).max(axis=1)
-        for a in (change, before, np.abs(shape.pos))
+        np.maximum.reduceat(a.ravel(), first * a.shape[1])
+        for a in (change, now, np.abs(shape.pos))
     )
     if (change > _CHANGED * radius + 4 * shape.eps * reach).any():
         raise ValueError(
             f'The eigenbasis is stale: the positions have changed by more than a '
             f'rigid motion. {_CURE}'
+        )
+
+
+def _compare_masks(masks: dict[str, Tensor], sizes: np.ndarray, marks: Marks) -> None:
+    """Refuses the basis if the masks that ``dirichlet`` named fix other vertices now.
+    If some of those masks were deleted, the rest must not mark a free vertex."""
+    (rows,) = marks.tags.nonzero()
+    if len(rows) == 0:
+        return
+    owner = np.arange(len(sizes)).repeat(sizes)
+    first = np.arange(len(owner)) - marks.back
+    named = {name: marks.tags[rows] == tag(name) for name in masks}
+    marked, missing = np.zeros(len(owner), dtype=bool), np.ones(len(rows), dtype=bool)
+
+    def in_shapes_of(chosen: np.ndarray) -> np.ndarray:
+        return np.bincount(owner[chosen], minlength=len(sizes))[owner] > 0
+
+    for name, is_named in named.items():
+        if is_named.any():
+            mask = masks[name].numpy().ravel() & in_shapes_of(rows[is_named])
+            marked[first[mask]], missing[is_named] = True, False
+    has_all_masks = in_shapes_of(rows) & ~in_shapes_of(rows[missing])
+    if ((marked[first] != marks.fixed) & (has_all_masks | ~marks.fixed)).any():
+        names = ', '.join(repr(name) for name in named if named[name].any())
+        raise ValueError(
+            f'The eigenbasis is stale: it fixes other vertices than those that are now '
+            f"marked in {names:.80}. Apply 'AddMeshEigenbasis' again, after every step "
+            f"that changes a mask that 'dirichlet' names."
         )
 
 
@@ -175,8 +248,10 @@ def cells_match(stamp: Stamp, cell: Optional[np.ndarray]) -> bool:
         return True
     ends = stamp.nodes.cumsum()
     owner = ends.searchsorted(cell[:, 0], side='right').clip(max=len(ends) - 1)
+    # With one row for each corner, NumPy's inner loops are long.
+    corners = np.subtract(cell.T, (ends - stamp.nodes)[owner], order='C')
     sums = np.zeros_like(stamp.checksum)
-    np.add.at(sums, owner, cell_hashes(cell - (ends - stamp.nodes)[owner, None]))
+    np.add.at(sums, owner, cell_hashes(corners.T))
     return bool((sums == stamp.checksum).all())
 
 
