@@ -43,7 +43,7 @@ _SHAPE_CURE = (
     "Apply 'AddMeshEigenbasis' or 'matrix_eigenbasis' again, after every step that "
     "changes the nodes. For some of the nodes, pass 'basis_view(basis, nodes)'."
 )
-_CELL_VALUES = (
+CELL_VALUES = (
     'If these are cell values, bring them to the vertices first, with '
     "'cells_to_vertices(x, data)'."
 )
@@ -162,13 +162,13 @@ class StoredBasis(NamedTuple):
             raise ValueError(
                 f"The view has {size} nodes, but 'x' has {num_nodes}. Name the node of "
                 f"each row of 'x', as in 'basis_view(basis, batch.n_id)'."
-                + f' {_CELL_VALUES}'
+                + f' {CELL_VALUES}'
                 * is_of_shape
             )
         if size != num_nodes and is_of_shape:
             raise ValueError(
                 f"The shape has {size} vertices, but 'x' has {num_nodes} rows. "
-                f'{_CELL_VALUES} Otherwise the eigenbasis is stale, or belongs to '
+                f'{CELL_VALUES} Otherwise the eigenbasis is stale, or belongs to '
                 f'another shape. {self.cure}'
             )
         if size != num_nodes:
