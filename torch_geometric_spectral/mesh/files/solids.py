@@ -1,0 +1,171 @@
+"""Splits three-dimensional cells into tetrahedra, so that neighbours agree.
+
+All nodes of the mesh are put in one order. The *lead* of an edge, a face or a cell is
+its first node in that order. A face is split into the triangles from its lead to its
+other edges, and a cell into the tetrahedra from its lead to its other faces. The split
+of a face then depends on that face alone, and so both of its cells make the same one.
+
+This is a pulling triangulation (De Loera, Rambau and Santos, "Triangulations", 2010).
+Dompierre et al. use it for first-order cells, in the order of the ids ("How to
+subdivide pyramids, prisms and hexahedra into tetrahedra", 1999). We order by position
+instead. A regular grid then gets a regular split under any numbering, periodic sides
+get the same diagonals, and so do the top and bottom of a thin, warped cell, whose
+pieces would otherwise fold.
+"""
+
+from collections.abc import Iterator
+from functools import reduce
+
+import numpy as np
+
+from ..shape import norm
+from .kinds import PYRAMID, TETRA, Block, Family, Pieces, Site, around, join, site
+
+_CHUNK = 2**13  # So many cells are treated at a time, which keeps them in the cache.
+_ROUNDING = 1e-9  # A smaller share of the volume in folds may be due to rounding.
+
+
+def split_solids(
+    blocks: list[Block], pos: np.ndarray, height: np.ndarray
+) -> tuple[Pieces, np.ndarray]:
+    """Returns the pieces of all blocks, and each node's place in the order. We take the
+    first of up to three splits that has no fold, or else the one that folds least."""
+    role, key = _precedence(blocks, pos, height)
+    coordinates = np.ascontiguousarray(pos.T)
+    tried: list[tuple[np.ndarray, Pieces, np.ndarray]] = []
+
+    def succeeds(cells: list[Block], role: np.ndarray) -> bool:
+        order = np.lexsort((key, -role))
+        # The last entry serves the id -1, so that a missing middle never leads.
+        place = np.full(len(order) + 1, len(order))
+        place[order] = np.arange(len(order))
+        pieces = join([p for b in cells for p in _pull(b, order, place, coordinates)])
+        tried.append((pieces.folds(), pieces, place))
+        return tried[-1][0].sum() <= _ROUNDING
+
+    # Cutting off the corners gives shorter edges, but can fold a thin, curved cell.
+    can_cut = all(map(_has_middles_on_edges_only, blocks))
+    if not (can_cut and succeeds([p for b in blocks for p in _cut_corners(b)], role)):
+        if not succeeds(blocks, role):
+            # A face that is not convex must be split from its reflex corner.
+            reflex = np.zeros(len(pos), dtype=bool)
+            for block in blocks:
+                folded = block.corner[tried[-1][0][block.ids] > 0]
+                reflex[_reflex_corners(block.family, folded, pos)] = True
+            if reflex.any():
+                succeeds(blocks, role + reflex / 2)
+    return min(tried, key=lambda result: result[0].sum())[1:]
+
+
+def _has_middles_on_edges_only(block: Block) -> bool:
+    complete = all(node.min() >= 0 for node in block.middle.values())
+    return complete and block.middle.keys() == set(block.family.edges)
+
+
+def _cut_corners(block: Block) -> list[Block]:
+    """Cuts each corner off a second-order cell, through the middles of its edges.
+    Returns those tips and the core that is left, all as cells of first order. So a
+    tetrahedron falls into four smaller ones and an octahedron."""
+    edges, faces = block.family.edges, block.family.faces
+    middle = np.stack([block.middle[edge] for edge in edges], axis=1)
+    # The corners of the core are the middles, and it has a face within each old face.
+    inner = [tuple(edges.index(site(*ends)) for ends in around(f)) for f in faces]
+    cuts, parts = [], []
+    for corner in range(block.family.corners):
+        # Each old face at this corner leads from one of the corner's edges to the next.
+        following = {
+            within[face.index(corner)]: within[face.index(corner) - 1]
+            for face, within in zip(faces, inner)
+            if corner in face
+        }
+        cut = [min(following)]
+        while len(cut) < len(following):
+            cut.append(following[cut[-1]])
+        tip = np.column_stack([middle[:, cut], block.corner[:, corner]])
+        parts.append(Block(TETRA if len(cut) == 3 else PYRAMID, block.ids, tip, {}))
+        cuts.append(tuple(cut))
+    core_edges = [site(*ends) for face in inner for ends in around(face)]
+    core = Family(len(edges), core_edges, inner + cuts)
+    return [*parts, Block(core, block.ids, middle, {})]
+
+
+def _precedence(
+    blocks: list[Block], pos: np.ndarray, height: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each node's role and key. Higher roles come first, and then lower keys.
+
+    The middle of a cell, a face or an edge has the role 3, 2 or 1. So it leads its own
+    site, and every node takes part. Of two middles, that of the longer edge comes
+    first, since a cut along a thin, curved face would leave the face.
+    """
+    role, key = np.zeros(len(pos)), height.copy()
+    sites = [(at, block) for block in blocks for at in block.middle]
+    for at, block in sorted(sites, key=lambda pair: len(pair[0])):
+        present = block.middle[at] >= 0
+        node, corner = block.middle[at][present], block.corner[present].T
+        edges = [edge for edge in block.family.edges if set(edge) <= set(at)]
+        lengths = [norm(pos[corner[a]] - pos[corner[b]]) for a, b in edges]
+        role[node] = {2: 1, 4: 2}.get(len(at), 3)
+        key[node] = height[node] - 2 * np.max(lengths, axis=0)
+    return role, key
+
+
+def _flags(family: Family) -> tuple[list[Site], np.ndarray, np.ndarray]:
+    """Lists a family's sites, from the corners up to the whole cell, and its *flags*.
+    A flag is the cell, one of its faces, an edge of that, and an end of the edge. They
+    are returned as ``[4, flags]`` places among the sites, and once more with the last
+    two rows swapped wherever that makes the tetrahedron of their centres positive."""
+    sites = [(corner,) for corner in range(family.corners)] + family.edges
+    sites += [site(*face) for face in family.faces] + [(*range(family.corners),)]
+    flags, oriented = [], []
+    for face in family.faces:
+        outer = len(sites) - 1, sites.index(site(*face))
+        for a, b in around(face):
+            edge = sites.index(site(a, b))
+            flags += [(*outer, edge, a), (*outer, edge, b)]
+            oriented += [(*outer, a, edge), (*outer, edge, b)]
+    return sites, np.transpose(flags), np.transpose(oriented)
+
+
+def _pull(
+    block: Block, order: np.ndarray, place: np.ndarray, coordinates: np.ndarray
+) -> Iterator[Pieces]:
+    """Splits a block. Its pieces are the flags whose four leads all differ."""
+    if block.family is TETRA and not block.middle:
+        yield Pieces(block.corner.T, block.ids, _volumes(coordinates, block.corner.T))
+        return
+    sites, flags, oriented = _flags(block.family)
+    inner = [[i for i, s in enumerate(sites) if set(s) < set(at)] for at in sites]
+    for start in range(0, len(block.ids), _CHUNK):
+        rows = slice(start, start + _CHUNK)
+        leads = [*place[block.corner[rows].T]]
+        for at, within in [*zip(sites, inner)][len(leads) :]:
+            own = [place[block.middle[at][rows]]] if at in block.middle else []
+            leads.append(reduce(np.minimum, own + [leads[i] for i in within]))
+        lead = np.stack(leads)
+        keep = np.stack(
+            [
+                (lead[a] != lead[b]) & (lead[b] != lead[c]) & (lead[c] != lead[d])
+                for a, b, c, d in flags.T
+            ]
+        )
+        keep[0] |= ~keep.any(axis=0)  # A cell that has collapsed keeps one flat piece.
+        cell, flag = np.divmod(np.flatnonzero(keep.T), len(keep))
+        starts = oriented * lead.shape[1]
+        simplex = order[lead].take(starts.take(flag, axis=1) + cell)
+        yield Pieces(simplex, block.ids[rows][cell], _volumes(coordinates, simplex))
+
+
+def _volumes(coordinates: np.ndarray, simplex: np.ndarray) -> np.ndarray:
+    """Returns the signed volumes of tetrahedra, given the positions as ``[3, N]``."""
+    x, y, z = (axis.take(simplex[1:]) - axis.take(simplex[0]) for axis in coordinates)
+    terms = (x[i - 2] * (y[i - 1] * z[i] - y[i] * z[i - 1]) for i in range(3))
+    return reduce(np.add, terms) / 6
+
+
+def _reflex_corners(family: Family, corner: np.ndarray, pos: np.ndarray) -> np.ndarray:
+    """Returns the nodes at which a face of these cells has an angle above 180°."""
+    quad = corner[:, np.array(family.quads, dtype=int).reshape(-1, 4)].reshape(-1, 4)
+    side = pos[np.roll(quad, -1, axis=1)] - pos[quad]
+    turn = np.cross(np.roll(side, 1, axis=1), side)
+    return quad[np.einsum('qcd,qd->qc', turn, turn.sum(axis=1)) < 0]
