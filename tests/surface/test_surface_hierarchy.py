@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+import trimesh
 from torch.testing import assert_close
 from torch_geometric.data import Batch, Data
 from torch_geometric.transforms import FixedPoints
@@ -11,6 +12,7 @@ from torch_geometric_spectral import (
     HierarchicalClusterPool,
     SurfaceConv,
     cluster_pool,
+    coarsen,
     get_level,
     spectral_filter,
 )
@@ -114,6 +116,115 @@ def test_copies_are_pooled_as_the_vertex_that_they_were_welded_to(weld):
         assert_close(level.basis['mass'], expected.basis['mass'])
     else:
         assert level.num_nodes == 76  # One for each face.
+
+
+def plate(rows, columns, place=lambda x, y: (x, y, 0 * x)):
+    """The unit square, with two triangles in each cell of a grid, in float64."""
+    x, y = np.indices([rows, columns]).reshape(2, -1)
+    start = np.flatnonzero((x < rows - 1) & (y < columns - 1))
+    corners = [[0, columns, columns + 1], [0, columns + 1, 1]]
+    pos = np.stack(place(x / (rows - 1), y / (columns - 1)), axis=1)
+    face = (start[:, None, None] + corners).reshape(-1, 3).T
+    return Data(pos=torch.tensor(pos), face=torch.tensor(face))
+
+
+def clusters(data):
+    return [get_level(data, i).cluster.tolist() for i in range(2)]
+
+
+BALL = trimesh.creation.icosphere(2)
+REGULAR = {
+    'grid': (plate(12, 9), {}),
+    'delaunay': (plate(8, 8), {'delaunay': True}),
+    'graded': (plate(9, 8, lambda x, y: (x**2, y, 0 * x)), {}),
+    'ball': (M.mesh(BALL.vertices, BALL.faces), {'dtype': torch.float64}),
+    'volume': (M.cube(5), {'mass': 'consistent'}),
+    'cloud': (Data(pos=plate(9, 9).pos), {}),
+    'hexagons': (
+        Data(pos=plate(8, 8, lambda x, y: (2 * x + y, 3**0.5 * y, x * 0)).pos),
+        {},
+    ),
+}
+
+
+@pytest.mark.parametrize('name', REGULAR)
+def test_a_regular_shape_has_the_same_clusters_in_any_place_and_unit(name):
+    (data, options), found = REGULAR[name], []
+    for shift, scale, dtype in [
+        (0, 1, torch.float32),
+        (0.3, 1e-3, torch.float64),
+        (3, 0.7, torch.float32),
+        (100, 1e3, torch.float32),
+    ]:
+        turn = torch.linalg.qr(torch.randn(3, 3).double() * bool(shift))[0]
+        pos = (data.pos.double() @ turn + shift) * scale
+        moved = AddMeshEigenbasis(2, **options)(
+            data.clone().update({'pos': pos.to(dtype)})
+        )
+        pools = [
+            HierarchicalClusterPool(method=m, surface=True)
+            for m in ('matching', 'covering')
+        ]
+        found.append([clusters(pool(moved)) for pool in pools])
+    assert found == found[:1] * 4
+
+
+def test_the_clusters_of_a_regular_mesh_even_out_its_areas():
+    data = coarsened(plate(17, 9, lambda x, y: (x**3, y, 0 * x)))
+    fine, coarse = data.eigenbasis['mass'], get_level(data, 1).basis['mass']
+    assert coarse.std() / coarse.mean() < 0.8 * fine.std() / fine.mean()
+
+
+@pytest.mark.parametrize('method', ['matching', 'covering'])
+@pytest.mark.parametrize('name, full', [('face', M.blob(30)), ('tetra', M.cube(3))])
+def test_an_empty_mesh_has_empty_levels(name, full, method):
+    empty = Data(pos=full.pos[:0], **{name: full[name][:, :0]})
+    empty, full = (coarsened(d, 4, method=method) for d in (empty, full))
+    level = get_level(empty, 1)
+    assert level.num_nodes == 0 and level.edge_index.shape == (2, 0)
+    assert SurfaceConv(3, 2, 4)(level.pos, level.basis).shape == (0, 2)
+    batch = coarsen(coarsen(Batch.from_data_list([empty, full, empty])))
+    assert_close(batch.pos, get_level(full, 1).pos)
+    assert batch[2].num_nodes == 0
+
+
+@pytest.mark.parametrize('k', [1, 5])
+def test_a_periodic_mesh_is_pooled_as_a_torus(k):
+    data = plate(17, 17)
+    data.pos = data.pos[:, :2]
+    data = AddMeshEigenbasis(k, periodic=[(1, 0), (0, 1)])(data)
+    data = HierarchicalClusterPool(2, 0.4, surface=True)(data)
+    table = get_level(data, 0).cluster.view(17, 17)
+    assert table[0].equal(table[-1]) and table[:, 0].equal(table[:, -1])
+
+    other = plate(5, 5).update({'pos': plate(5, 5).pos[:, :2]})
+    batch = Batch.from_data_list([coarsened(other, k), data])
+    owner, wave = torch.arange(17**2), (2 * np.pi * data.pos).cos().float()
+    for i, size in enumerate([103, 42]):  # The torus has 16 * 16 vertices.
+        level, batch = get_level(data, i), coarsen(batch)
+        assert level.num_nodes == size and level.edge_index[0].bincount().min() >= 3
+        assert_close(batch[1].pos, level.pos)
+        # Each cluster lies near its vertices, on the torus.
+        owner = level.cluster[owner]
+        offset = (level.pos[owner] - data.pos + 0.5) % 1 - 0.5
+        assert offset.abs().max() < 0.15 * (i + 1) and offset.abs().mean() < 0.03 * (
+            i + 1
+        )
+        # The means of features still count the members on both sides of a seam.
+        wave = cluster_pool(wave, level, 'mean')
+        assert (level.basis['mass'] @ wave).abs().max() < 1e-6
+        if k == 5:
+            assert_close(spectral_filter(wave, level.basis, torch.ones_like), wave)
+
+
+def test_the_sides_of_a_crack_stay_apart_with_a_single_mode():
+    data = plate(5, 5)
+    data.pos = torch.cat([data.pos, data.pos[[2, 7]]])  # The crack runs along y = 1/2.
+    above = data.pos[data.face, 1].mean(0) > 0.5
+    for old, new in (2, 25), (7, 26):
+        data.face[(data.face == old) & above] = new
+    pool = HierarchicalClusterPool(1, 1.0, surface=True)
+    assert get_level(pool(AddMeshEigenbasis(1, weld=False)(data)), 0).num_nodes == 27
 
 
 def test_levels_go_stale_with_their_shape():

@@ -6,5 +6,5 @@ each cluster. Level 0 groups the nodes of the original graph.
 ``build.py`` computes the levels, with the clusters of ``matching.py``, ``covering.py``
 or ``custom.py``. ``stored.py`` defines how they are kept on ``Data``, and ``verify.py``
 checks that they still belong to it. Users read them through ``level.py``, ``pool.py``
-and ``coarsen.py``.
+and ``coarsen.py``. After edge dropout, ``dropout.py`` sums a level's edges anew.
 """

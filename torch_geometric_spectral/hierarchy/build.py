@@ -19,9 +19,12 @@ from ..inputs.graph import Graph, undirected_graph
 from ..inputs.store import read_graph, record_weight_attr
 from ..laplacians.graph import GraphLaplacian, GraphOptions
 from ..laplacians.laplacian import Flag
+from ..mesh.copies import first_copies
 from ..mesh.eigenbasis import check_mesh_eigenbasis
-from ..mesh.levels import restrict_basis, vertex_graph
+from ..mesh.levels import restrict_basis
+from ..mesh.seams import mark_seams, translations
 from ..mesh.shape import read_shape
+from ..mesh.vertex_graph import vertex_graph
 from .contract import contract
 from .stored import LevelDict, write_level
 
@@ -80,15 +83,19 @@ def shape_levels(
             f"'AddMeshEigenbasis'."
         )
     below = read_basis({key: t.cpu() for key, t in data[basis_name].items()})
-    # Vertices that were welded, because they share a position, each have a row in the
-    # basis. They are a single node of the graph, so that they get the same cluster.
-    graph, node_of_row = vertex_graph(shape, below)
+    # Vertices that were welded, or joined across a periodic seam, each have a row in
+    # the basis. They are a single node of the graph, so that they get the same cluster.
+    first = first_copies(shape, below)
+    graph, node_of_row, area = vertex_graph(shape, below, first)
+    pos, periods = shape.pos, translations(shape.pos, first)
     levels, device, cell_checksum = {}, vectors.device, shape.checksum()
     for i in range(num_levels):
-        assert below.mass is not None
-        cluster = clustering(graph, i, device, np.bincount(node_of_row, below.mass))
-        graph, cluster = contract(graph, cluster), cluster[node_of_row]
+        cluster = clustering(graph, i, device, area)
+        graph, area = contract(graph, cluster), np.bincount(cluster, area)
+        cluster = cluster[node_of_row]
         basis = restrict_basis(below, cluster, k)
+        if len(periods) > 0:
+            pos = mark_seams(basis, cluster, pos, periods)
         levels[i] = write_level(cluster, graph, Flag.NONE, cell_checksum, device)
         levels[i]['basis'] = to_device(basis, device)
         below, node_of_row = read_basis(basis), np.arange(graph.num_nodes)

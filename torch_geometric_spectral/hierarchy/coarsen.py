@@ -12,14 +12,16 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Batch, Data
 from torch_geometric.data.storage import GlobalStorage
+from torch_geometric.typing import OptTensor
 
 from ..basis.stamp import Stamp
 from ..inputs.store import adjacency_name, read_store
 from ..laplacians.laplacian import Flag
+from ..tracing import to_numpy
 from .attributes import fits_slices, graph_attributes, mark_graph_attributes
 from .level import Level, as_tensor, last_level
 from .pool import cluster_pool
-from .stored import read_levels
+from .stored import allow_edge_dropout, read_levels
 from .verify import Verified, check_device, verify, with_node_count
 
 # If a sum of 'edge_attr' is within this fraction of the level's weight, the difference
@@ -37,12 +39,36 @@ class SignalBatch(Batch):
         return super().__cat_dim__(key, value, *args, **kwargs)
 
 
+class NoModes(AttributeError, ValueError):
+    """It is an ``AttributeError`` too, so that ``hasattr`` still works."""
+
+
+class StoreWithoutModes(GlobalStorage):
+    """Holds the attributes of a coarse graph whose level has no basis. Asked for one,
+    it names the cure, where PyG's own class would only say that there is none."""
+
+    def __getattr__(self, key: str) -> Any:
+        if key == 'eigenbasis' and key not in self:
+            raise NoModes(
+                "The coarse graph has no 'eigenbasis', since 'HierarchicalClusterPool' "
+                "had no 'k'. Give it the layer's 'k', and open a data set that was "
+                "processed before with 'force_reload=True'. Or call the layer without "
+                'a basis, and it solves for the modes itself.'
+            )
+        return super().__getattr__(key)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """Is saved as PyG's own class, so that no stored file depends on this one."""
+        return GlobalStorage, (), self.__getstate__()
+
+
 def coarsen(
     data: Data,
     reduce: str = 'max',
     *,
     x: Optional[Tensor] = None,
     attr_name: str = 'hierarchy',
+    edge_dropout: bool = False,
 ) -> Data:
     r"""Returns the next level of the hierarchy that :class:`HierarchicalClusterPool`
     stored, as a new :obj:`Data` or :obj:`Batch`, which can be coarsened again.
@@ -62,6 +88,12 @@ def coarsen(
             (default: :obj:`None`)
         attr_name (str, optional): As given to the transform.
             (default: :obj:`"hierarchy"`)
+        edge_dropout (bool, optional): If :obj:`True`, the edges and their weights may
+            differ from those that were clustered. The clusters stay, the coarse edges
+            are summed from the present ones, and :obj:`eigenbasis` is a
+            :func:`basis_view` of the level's. This also holds for all later levels,
+            and for a graph whose own basis has been replaced by its
+            :func:`basis_view`. (default: :obj:`False`)
 
     Example:
         >>> from torch_geometric_spectral import HierarchicalClusterPool
@@ -79,8 +111,11 @@ def coarsen(
         )
     first = read_levels(data, attr_name)[0]
     data, device = with_node_count(data, first), first.stamp.device
-    verified = verify(data, [first], attr_name)
-    level, stamp = last_level(data, [first], verified.stamps), verified.stamps[0]
+    verified = verify(data, [first], attr_name, edge_dropout)
+    level, stamp = last_level(data, [first], verified), verified.stamps[0]
+    later = _without_first(data[attr_name])
+    if verified.remaining is not None and later:
+        later[0] = allow_edge_dropout(later[0])
 
     x = as_tensor('x', data.x if x is None else x, device)
     check_device('x', x, device, attr_name)
@@ -94,7 +129,7 @@ def coarsen(
         'edge_attr': _coarse_edge_attr(data, level, verified, attr_name),
         'pos': level.pos,
         'eigenbasis': level.basis,
-        attr_name: _without_first(data[attr_name]) or None,
+        attr_name: later or None,
         'batch': None if data.batch is None else level.batch,
     }
     carried = graph_attributes(data, stamp.nodes)
@@ -105,12 +140,16 @@ def coarsen(
     else:
         out = copy.copy(data)
     # A new store has none of the fine graph's records. It skips values that are None.
-    out.__dict__['_store'] = GlobalStorage(carried | coarse, _parent=out)
+    store = StoreWithoutModes if level.basis is None else GlobalStorage
+    out.__dict__['_store'] = store(carried | coarse, _parent=out)
     mark_graph_attributes(out, carried)
     if isinstance(data, Batch):
         out._num_graphs = data.num_graphs
         graphs = torch.arange(out.num_graphs + 1, device=device)
         out.ptr = torch.searchsorted(level.batch, graphs)
+        if verified.remaining is not None:  # The stamp counts the edges before dropout.
+            owner = to_numpy(level.batch[level.edge_index[0]])
+            stamp = stamp._replace(option=np.bincount(owner, minlength=out.num_graphs))
         _record_graphs(out, data, stamp, attr_name, carried)
     return out
 
@@ -162,7 +201,7 @@ def _coarse_edge_attr(
         return sums
     # Where 'edge_attr' holds the weights, its sums must be the level's weights to the
     # last bit, or a layer that is given them would find the level's basis stale.
-    exact = level.edge_weight.to(sums.dtype).view_as(sums)
+    exact = level.edge_weight.detach().to(sums.dtype).view_as(sums)
     # A sum of booleans is their 'or'. So this marks the coarse edges whose fine edges
     # all have their weight as their 'edge_attr'.
     is_weight = ~summed(attr != weight.reshape_as(attr))
@@ -186,10 +225,11 @@ def _record_graphs(
 
     kept = [k for k, v in carried.items() if fits_slices(data, k, v, fine.get(k))]
 
-    def inherited(records: dict[str, Any]) -> dict[str, Any]:
+    def inherited(records: dict[str, Any], nothing: OptTensor) -> dict[str, Any]:
         """Picks from the slices or increments of ``data`` those that still hold."""
         levels = records[attr_name]
         own = {'eigenbasis': levels[0].get('basis'), attr_name: _without_first(levels)}
+        own = {key: _of_keys(out._store.get(key), own[key], nothing) for key in own}
         return own | {key: records[key] for key in kept}
 
     # In a level's stamp, 'parts' counts each graph's clusters and 'option' its edges.
@@ -197,10 +237,18 @@ def _record_graphs(
         torch.from_numpy(np.append(0, sizes.cumsum()))
         for sizes in (stamp.parts, stamp.option)
     )
-    slices = dict.fromkeys(['x', 'pos'], nodes) | inherited(fine)
+    slices = dict.fromkeys(['x', 'pos'], nodes) | inherited(fine, 0 * nodes)
     slices |= dict.fromkeys(['edge_index', 'edge_weight', 'edge_attr'], edges)
-    increments = {'edge_index': nodes[:-1]} | inherited(data._inc_dict)
+    increments = {'edge_index': nodes[:-1]} | inherited(data._inc_dict, None)
     store = out._store
     store._slice_dict = {key: slices[key] for key in store if key in slices}
     store._inc_dict = {key: increments.get(key) for key in store._slice_dict}
     store._num_nodes = stamp.parts.tolist()
+
+
+def _of_keys(value: Any, record: Any, nothing: OptTensor) -> Any:
+    """Returns the record of a nested dictionary, with ``nothing`` for each key that was
+    added after batching. Those are the empty tensors that edge dropout adds."""
+    if not isinstance(value, dict):
+        return record
+    return {k: _of_keys(v, record.get(k, nothing), nothing) for k, v in value.items()}

@@ -12,11 +12,14 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from ..basis.stamp import FLAG_SHIFT, Stamp
+from ..basis.stamp import FLAG_SHIFT
 from ..devices import from_host
+from ..mesh.seams import read_seams
+from ..tracing import as_constant
+from .dropout import check_remaining, coarse_edges, for_any_edges
 from .reduce import reduce_rows
 from .stored import StoredLevel, read_levels
-from .verify import verify, with_node_count
+from .verify import Verified, verify, with_node_count
 
 
 class Level(NamedTuple):
@@ -24,7 +27,8 @@ class Level(NamedTuple):
 
     #: For each node of the level below, its node in this level.
     cluster: Tensor
-    #: The edges between clusters, in both directions and without self-loops.
+    #: The edges between clusters, in both directions and without self-loops. After
+    #: edge dropout, only those that a remaining edge runs along.
     edge_index: Tensor
     #: The summed weights between clusters.
     edge_weight: Tensor
@@ -36,11 +40,13 @@ class Level(NamedTuple):
     #: On a surface, its :obj:`"mass"` is each cluster's area.
     basis: Optional[Dict[str, Tensor]]
     #: The mean position of each cluster's nodes, if the graph has :obj:`pos`. On a
-    #: surface, the mean is taken by area.
+    #: surface, the mean is taken by area, and over one side of a periodic seam.
     pos: Optional[Tensor]
 
 
-def get_level(data: Data, i: int, attr_name: str = 'hierarchy') -> Level:
+def get_level(
+    data: Data, i: int, attr_name: str = 'hierarchy', *, edge_dropout: bool = False
+) -> Level:
     r"""Reads one level of the hierarchy that :class:`HierarchicalClusterPool`
     stored, after checking that it still belongs to the graph.
 
@@ -49,6 +55,7 @@ def get_level(data: Data, i: int, attr_name: str = 'hierarchy') -> Level:
         i (int): The level. :obj:`0` is the first coarse one, :obj:`-1` the last.
         attr_name (str, optional): As given to the transform.
             (default: :obj:`"hierarchy"`)
+        edge_dropout (bool, optional): As in :func:`coarsen`. (default: :obj:`False`)
     """
     levels = read_levels(data, attr_name)
     if i not in range(-len(levels), len(levels)):
@@ -57,32 +64,42 @@ def get_level(data: Data, i: int, attr_name: str = 'hierarchy') -> Level:
             f"0. Raise the transform's 'num_levels'."
         )
     levels = levels[: int(i) % len(levels) + 1]
-    verified = verify(with_node_count(data, levels[0]), levels, attr_name)
-    return last_level(data, levels, verified.stamps)
+    verified = verify(with_node_count(data, levels[0]), levels, attr_name, edge_dropout)
+    return last_level(data, levels, verified)
 
 
-def last_level(data: Data, levels: list[StoredLevel], stamps: list[Stamp]) -> Level:
+def last_level(data: Data, levels: list[StoredLevel], verified: Verified) -> Level:
     """Returns the last of ``levels``, which must start at level 0, as a ``Level``. The
     positions are not stored. They are pooled from ``data.pos`` in each call, so that
     they follow an augmentation such as a random rotation."""
     pos, batch = as_tensor('pos', data.pos, levels[0].cluster.device), data.batch
     if batch is None:
         batch = torch.zeros_like(levels[0].cluster)
-    for level, stamp in zip(levels, stamps):
+    ends, weight = verified.remaining, verified.weight
+    if ends is not None:
+        as_constant(check_remaining, ends, weight, batch)
+    for level, stamp in zip(levels, verified.stamps):
         # The counts are read from the stamp that is already on the level's device.
         # Taking them from 'stamp', which is on the host, would cost a transfer.
         _, nodes_below, clusters, edges_and_flags, _ = level.stamp.unbind(1)
         cluster = _across_batch(level.cluster, clusters, nodes_below)
         n = int(stamp.parts.sum())
         batch = batch.new_empty(n).scatter_(0, cluster, batch)
+        ends = None if ends is None else cluster[ends]
+        basis = for_pos = level.basis
+        if level.basis is not None and level.is_of_shape:
+            basis, for_pos = read_seams(level.basis)
         if pos is not None:
-            means = reduce_rows(
-                pos.unsqueeze(-1).flatten(1), cluster, n, 'mean', level.basis
-            )
+            rows = pos.unsqueeze(-1).flatten(1)
+            means = reduce_rows(rows, cluster, n, 'mean', for_pos)
             pos = means.view(n, *pos.shape[1:])
-    num_edges = edges_and_flags % (1 << FLAG_SHIFT)
-    edge_index = _across_batch(level.edges.T.contiguous(), clusters, num_edges)
-    return Level(cluster, edge_index, level.weight.clone(), n, batch, level.basis, pos)
+    if ends is None:
+        num_edges = edges_and_flags % (1 << FLAG_SHIFT)
+        ends = _across_batch(level.edges.T.contiguous(), clusters, num_edges)
+        return Level(cluster, ends, level.weight.clone(), n, batch, basis, pos)
+    weight = torch.ones_like(ends[0]) if weight is None else weight
+    ends, weight = coarse_edges(ends, weight.to(level.weight.dtype), n, stamp)
+    return Level(cluster, ends, weight, n, batch, for_any_edges(basis), pos)
 
 
 def _across_batch(ids: Tensor, clusters: Tensor, repeats: Tensor) -> Tensor:

@@ -37,6 +37,9 @@ class StoredLevel(NamedTuple):
     # The transform's 'weight_attr', as bytes. Only level 0 has it, and only if it is
     # not the default name.
     weight_attr: Optional[Tensor]
+    # An empty tensor, which says that the edges below may differ from the stamped ones.
+    # After edge dropout, ``coarsen`` adds it to the first of the remaining levels.
+    edge_dropout: Optional[Tensor]
 
     @property
     def is_of_shape(self) -> bool:
@@ -61,6 +64,11 @@ def write_level(
         'stamp': make_stamp(*sizes, flags, checksum),
     }
     return to_device({key: torch.from_numpy(a) for key, a in level.items()}, device)
+
+
+def allow_edge_dropout(level: LevelDict) -> LevelDict:
+    """Returns a copy of the level that takes any edges on the nodes below it."""
+    return level | {'edge_dropout': level['stamp'].new_empty(0)}
 
 
 def is_hierarchy(value: Any) -> bool:

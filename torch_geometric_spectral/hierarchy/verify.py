@@ -4,6 +4,10 @@ Only the first level is compared with the data, since the others follow from it.
 callers need the levels' stamps (see ``basis/stamp.py``) on the host. Each copy from a
 device makes the host wait, so the stamps travel in the same transfer as the values that
 the check compares.
+
+After edge dropout only the nodes are compared. A graph counts as having lost edges if
+the caller says so, if ``coarsen`` has marked its first level so, or if it holds a view
+of a basis that was computed from the same edges as the hierarchy.
 """
 
 import copy
@@ -17,7 +21,7 @@ from torch_geometric.typing import OptTensor
 from ..basis.stamp import Stamp, edges_match, edges_match_as_given, offsets, read_stamp
 from ..basis.stored import is_basis, read_basis
 from ..devices import to_host
-from ..inputs.store import adjacency_name, decode_weight_attr, read_store
+from ..inputs.store import adjacency_name, decode_weight_attr, has_edges, read_store
 from ..mesh.eigenbasis import cells_match, check_shape
 from ..mesh.levels import COMPARED_FIELDS, is_restriction
 from ..mesh.shape import read_cells
@@ -33,6 +37,8 @@ class Verified(NamedTuple):
     stamps: list[Stamp]  # One for each level, on the host.
     weight_name: Optional[str] = None  # The attribute that holds a graph's weights.
     weight: OptTensor = None
+    # After edge dropout, the edges from which the levels' own must be summed anew.
+    remaining: OptTensor = None
 
 
 def with_node_count(data: Data, first: StoredLevel) -> Data:
@@ -54,17 +60,31 @@ def check_device(name: str, value: Any, device: torch.device, attr_name: str) ->
         )
 
 
-def verify(data: Data, levels: list[StoredLevel], attr_name: str) -> Verified:
+def verify(
+    data: Data, levels: list[StoredLevel], attr_name: str, edge_dropout: bool
+) -> Verified:
     """Refuses ``levels``, which must start at level 0, unless they belong to ``data``.
     They must also be on the same device as its positions, edges and cells."""
     for name in ('pos', 'batch'):
         check_device(name, getattr(data, name), levels[0].stamp.device, attr_name)
-    check = _verify_shape if levels[0].is_of_shape else _verify_graph
-    return check(data, levels, attr_name)
+    edge_dropout = edge_dropout or levels[0].edge_dropout is not None
+    if levels[0].is_of_shape:
+        verified = _verify_shape(data, levels, attr_name)
+        if not edge_dropout:
+            return verified
+        if not has_edges(data):
+            raise ValueError(
+                "'edge_dropout' sums a level's edges from those that remain, but this "
+                "shape has none. Leave it out, or add edges with 'FaceToEdge'."
+            )
+    return _verify_graph(data, levels, attr_name, edge_dropout)
 
 
-def _verify_graph(data: Data, levels: list[StoredLevel], attr_name: str) -> Verified:
-    """Checks that level 0 has the checksum of the graph's edges and weights."""
+def _verify_graph(
+    data: Data, levels: list[StoredLevel], attr_name: str, edge_dropout: bool
+) -> Verified:
+    """Checks that level 0 has the checksum of the graph's edges and weights, or after
+    edge dropout only its number of nodes."""
     first, size = levels[0], len(levels[0].cluster)
     # The name of the weights' attribute is stored in a tensor, unless it is the
     # default. Reading it takes a transfer of its own, since the weights cannot be found
@@ -74,27 +94,48 @@ def _verify_graph(data: Data, levels: list[StoredLevel], attr_name: str) -> Veri
     check_device(adjacency_name(data), ends, first.stamp.device, attr_name)
     check_device(str(name), weight, first.stamp.device, attr_name)
 
-    def read(ends: Tensor, weight: OptTensor, *stamps: Tensor) -> list[Stamp]:
+    def read(
+        ends: Tensor, weight: OptTensor, any_edges: Tensor, *stamps: Tensor
+    ) -> tuple[list[Stamp], bool]:
         # The quick check takes the edges as they are given, and its result comes to the
         # host with the stamps. Only if it fails are the edges copied too, to be merged
         # and symmetrized as the transform did, and compared again.
         as_given = edges_match_as_given(stamps[0], ends, weight, size)
-        as_given, *on_host = to_host(as_given, *stamps)
+        as_given, any_edges, *on_host = to_host(as_given, any_edges, *stamps)
         result = [read_stamp(stamp, _OWNER) for stamp in on_host]
         if num_nodes == size and (
-            as_given or edges_match(stamps[0], ends, weight, size)
+            any_edges or as_given or edges_match(stamps[0], ends, weight, size)
         ):
-            return result
+            return result, bool(any_edges)
         raise ValueError(
             'The hierarchy is stale: it was computed from other nodes, edges or '
             "weights than these. Apply 'HierarchicalClusterPool' again, after every "
-            "step that changes the graph (such as 'RandomLinkSplit', 'subgraph', "
-            "'dropout_edge' or a sampling loader)."
+            "step that changes the graph (such as 'RandomLinkSplit', 'subgraph' or a "
+            "sampling loader). After 'dropout_edge', pass 'edge_dropout=True' to keep "
+            'the clusters. They must be those of the training graph, or they would '
+            'leak held-out links.'
         )
 
-    weight = None if weight is None else weight.detach()
-    stamps = as_constant(read, ends, weight, *(level.stamp for level in levels))
-    return Verified(stamps, name, weight)
+    stamps, dropped = as_constant(
+        read,
+        ends,
+        None if weight is None else weight.detach(),
+        _holds_view(data, first.stamp) | bool(edge_dropout),
+        *(level.stamp for level in levels),
+    )
+    return Verified(stamps, name, weight, ends if dropped else None)
+
+
+def _holds_view(data: Data, stamp: Tensor) -> Tensor:
+    """Whether ``data`` holds a ``basis_view`` of all nodes of the graphs that a first
+    level with this stamp was computed from. The answer stays on the device."""
+    found = stamp.new_zeros((), dtype=torch.bool)
+    for _, value in data:
+        if is_basis(value) and (basis := read_basis(value)).is_view:
+            if basis.stamp.shape == stamp.shape and basis.stamp.device == stamp.device:
+                # Columns 1 and 4 have each graph's number of nodes and its checksum.
+                found = found | (basis.stamp[:, 1::3] == stamp[:, 1::3]).all()
+    return found
 
 
 def _verify_shape(data: Data, levels: list[StoredLevel], attr_name: str) -> Verified:

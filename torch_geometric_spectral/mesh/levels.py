@@ -1,4 +1,4 @@
-"""What a hierarchy needs of a shape: a graph to cluster, and modes on the clusters.
+"""Gives each level of a shape's hierarchy its modes.
 
 A coarse level does not solve for modes of its own. The Laplacian of the summed weights
 would overrate every eigenvalue, by a factor of about a cluster's width in edges. So the
@@ -11,61 +11,23 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 import torch
-from scipy.spatial import KDTree
 
 from ..basis.stamp import make_stamp
 from ..basis.stored import BasisDict, StoredBasis
-from ..inputs.graph import Graph
 from ..laplacians.laplacian import Flag, Kind
-from ..laplacians.matrix import mirrored
 from ..solve.ties import whole_eigenspaces
-from .shape import Shape, as_array, distinct_rows, sides
+from .shape import as_array
 
 # ``is_restriction`` and ``check_shape`` read the values of only these fields of a
 # basis. A caller can copy them to the host in one transfer, and need not copy the rest.
 COMPARED_FIELDS = ('values', 'count', 'mass', 'distances', 'stamp')
 
-_NEIGHBOURS = 8  # A point of a cloud may merge with this many of its nearest points.
 # Averaging over the clusters shrinks a mode that varies within them. A level keeps as
 # many of the lowest modes as it can, such that every combination of them retains more
 # than this share of its squared norm.
 _RESOLVED = 0.25
 _ROWS = 8192  # So many rows are worked on at once, to keep the temporary arrays small.
 _SAME = 1e-3  # Masses or eigenvalues that differ by a smaller fraction count as equal.
-
-
-def vertex_graph(shape: Shape, basis: StoredBasis) -> tuple[Graph, np.ndarray]:
-    """Returns the graph along whose edges the vertices may merge, and each vertex's
-    node in it. The copies of a welded vertex share one node.
-
-    The basis does not record which vertices were welded. But the copies of a welded
-    vertex have the same position, and the same rows of eigenvectors and gradients.
-    Unwelded vertices at one position, as on the two sides of a crack, differ in those
-    rows. Rows are compared by a hash: the sum of their bits, read as integers.
-    """
-    component = basis.component_ids()
-    hashes = [
-        as_array(table).reshape(len(shape.pos), -1).view(np.int32).sum(axis=1)
-        for table in (basis.vectors, basis.gradients)
-    ]
-    first, node = distinct_rows(np.column_stack([shape.pos, component, *hashes]))
-    cell = None if shape.cell is None else node[shape.cell]
-    welded = shape._replace(pos=shape.pos[first], cell=cell)
-    return _neighbours(welded, component[first]), node
-
-
-def _neighbours(shape: Shape, component: np.ndarray) -> Graph:
-    """Returns the graph of the cells' sides, or of a cloud's nearest neighbours. Every
-    edge weighs 1, and none joins two components."""
-    n = len(shape.pos)
-    if shape.cell is not None:
-        first, second = sides(shape.cell)
-    else:
-        near = KDTree(shape.pos).query(shape.pos, min(_NEIGHBOURS + 1, n))[1]
-        first, second = np.arange(n).repeat(near.shape[1]), near.ravel()
-    joined = (component[first] == component[second]) & (first != second)
-    graph = mirrored(scipy.sparse.csr_array((joined, (first, second)), (n, n)))
-    return graph._replace(weight=np.ones(len(graph.row)))
 
 
 def restrict_basis(basis: StoredBasis, cluster: np.ndarray, k: int) -> BasisDict:
@@ -81,7 +43,8 @@ def restrict_basis(basis: StoredBasis, cluster: np.ndarray, k: int) -> BasisDict
     real, fine_mass = values.dtype, as_array(basis.mass)
     mass, share = np.bincount(cluster, fine_mass), np.ones(len(cluster), real)
     np.divide(fine_mass, mass[cluster], out=share, where=mass[cluster] > 0)
-    mean = scipy.sparse.csr_array((share, (cluster, np.arange(len(cluster)))))
+    ends, sizes = (cluster, np.arange(len(cluster))), (len(mass), len(cluster))
+    mean = scipy.sparse.csr_array((share, ends), sizes)
     component = np.empty(len(mass), dtype=np.int64)
     component[cluster] = basis.component_ids()
 

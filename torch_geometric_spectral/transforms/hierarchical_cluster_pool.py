@@ -163,7 +163,7 @@ class HierarchicalClusterPool(GraphTransform):
         value = value[i] if isinstance(value, list) else value
         if self.method == 'covering':
             return covering(graph, value)
-        if area is None:
+        if area is None or len(area) == 0:
             return matching(graph, value)
         # A vertex in no cell has no area and cannot merge, so the ratio is applied only
         # to the other vertices. Dividing by the mean area removes the shape's scale.
