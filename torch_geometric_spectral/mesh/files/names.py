@@ -47,4 +47,6 @@ def _is_misread(name: str, empty: Data) -> bool:
     method or property of the same name would hide it."""
     if name in _RESERVED or 'index' in name or 'batch' in name:
         return True
+    if name in ('y', 'time'):  # These properties just return what is stored.
+        return False
     return any(name in dir(owner) for owner in (empty, empty._store, Batch))

@@ -98,13 +98,12 @@ def _rows_first(x: Tensor, dim: int, counts: dict[str, int]) -> tuple[Tensor, in
 
 
 def _sizes(data: Data, cells: Cells) -> Tensor:
-    """Returns the size of each piece, as a fraction of the largest. A flat piece gets a
-    tiny size, so that a mean over flat pieces alone is still a mean."""
+    """Returns the size of each piece, in float64 so that any unit of length fits. A
+    flat piece gets a tiny size, so that flat pieces alone still have a mean."""
+    dtype = torch.float32 if data.pos.device.type == 'mps' else torch.float64
     chunks = cells.simplex.split(_CHUNK, dim=1)
-    size = torch.cat([linear_elements(data.pos, chunk).size for chunk in chunks])
-    tiny = torch.finfo(size.dtype).tiny ** 0.5
-    largest = torch.cat([size.detach(), size.new_zeros(1)]).max()
-    return (size / torch.where(largest > 0, largest, 1)).clamp(min=tiny)
+    size = torch.cat([linear_elements(data.pos, chunk, dtype).size for chunk in chunks])
+    return size.clamp(min=torch.finfo(dtype).tiny ** 0.5)
 
 
 def _mean(x: Tensor, weight: Tensor, index: Tensor, count: int) -> Tensor:
