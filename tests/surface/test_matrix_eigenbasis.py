@@ -1,4 +1,5 @@
 import functools
+import re
 
 import numpy as np
 import pytest
@@ -235,3 +236,26 @@ def test_a_negative_eigenvalue_far_from_the_band():
 def test_bad_input(stiffness, mass, message):
     with pytest.raises(ValueError, match=message):
         matrix_eigenbasis(stiffness, mass)
+
+
+@pytest.mark.parametrize('form', [np.array, scipy.sparse.csr_matrix, torch.tensor])
+@pytest.mark.parametrize('style', ['rows', 'rows of both', 'no mass', 'columns too'])
+def test_the_advice_for_identity_rows_gives_the_fixed_modes(style, form):
+    data = M.sheet(30)
+    stiffness, mass = M.finite_elements(data, 'consistent')
+    fixed = (data.pos[:, 0] < 0.2).numpy()
+    inner = np.ix_(~fixed, ~fixed)
+    expected = scipy.linalg.eigvalsh(stiffness[inner], mass[inner])[:4]
+    stiffness[fixed] = np.eye(30)[fixed]
+    if style == 'columns too':
+        stiffness[:, fixed] = np.eye(30)[:, fixed]
+    elif style != 'rows':
+        mass[fixed] = np.eye(30)[fixed] * (style != 'no mass')
+    names = {'L': form(stiffness), 'M': form(mass), 'np': np}
+    with pytest.raises(ValueError, match='fixed node') as error:
+        matrix_eigenbasis(names['L'], names['M'], 4)
+
+    mask, *matrices = re.findall(r"'([^' ]*free[^']*)'", str(error.value))[:3]
+    exec(mask, names)
+    basis = matrix_eigenbasis(*(eval(code, names) for code in matrices), 4)
+    np.testing.assert_allclose(basis['values'][0], expected, rtol=1e-4)

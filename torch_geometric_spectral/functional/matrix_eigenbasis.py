@@ -12,7 +12,7 @@ from ..basis.compute import build_basis
 from ..basis.stored import BasisDict
 from ..checks import check_basis_size, check_dtype, positive_int
 from ..devices import to_device
-from ..laplacians.matrix import MatrixLaplacian
+from ..laplacians.matrix import MatrixLaplacian, check_fixed_rows
 
 
 def matrix_eigenbasis(
@@ -20,7 +20,8 @@ def matrix_eigenbasis(
 ) -> BasisDict:
     r"""Computes the lowest solutions of :math:`\mathbf{L} \mathbf{v} = \lambda
     \mathbf{M} \mathbf{v}` for each connected component of your own operator, such as
-    a finite-element stiffness matrix with a Dirichlet boundary.
+    a finite-element stiffness matrix. For a Dirichlet boundary, leave out the rows and
+    columns of the fixed nodes.
 
     Each eigenvalue has a relative error of at most :math:`10^{-4}`, unless it is zero
     up to the rounding of the entries. An eigenspace that :obj:`k` would cut is dropped
@@ -57,7 +58,10 @@ def matrix_eigenbasis(
         stiffness = stiffness.to_torch_sparse_coo_tensor()
     device = stiffness.device if isinstance(stiffness, Tensor) else torch.device('cpu')
     matrix, eps = _read_stiffness(stiffness, k)
-    laplacian = MatrixLaplacian(matrix, _read_mass(mass, matrix.shape[0]), eps)
+    check_fixed_rows(matrix)  # This comes first, since such nodes may have no mass.
+    mass = _read_mass(mass, matrix.shape[0])
+    check_fixed_rows(matrix, mass)
+    laplacian = MatrixLaplacian(matrix, mass, eps)
     _check_range(laplacian, dtype)
     return to_device(build_basis(laplacian, k, dtype, device), device)
 

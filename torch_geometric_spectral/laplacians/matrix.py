@@ -4,6 +4,8 @@ As in finite elements, the matrix ``L`` is called the *stiffness* and ``M`` the 
 A mass is *lumped* if it is diagonal, and *consistent* otherwise.
 """
 
+from typing import Optional
+
 import numpy as np
 import scipy.sparse
 import scipy.sparse.linalg
@@ -142,6 +144,38 @@ def _rows_sum_to_zero(graph: Graph, diagonal: np.ndarray, eps: float) -> bool:
     return bool(abs(sums.sum()) <= by_chance + rounding.sum() / 2)
 
 
+def check_fixed_rows(
+    stiffness: scipy.sparse.csr_array, mass: Optional[scipy.sparse.csr_array] = None
+) -> None:
+    """Refuses the rows by which finite-element codes fix a node for a linear solve.
+
+    Such a row is zero off the diagonal. It spoils the eigenproblem if the node is still
+    coupled to the free ones, by its column of the stiffness or by the ``mass``. Codes
+    that clear the column too leave a whole number on the diagonal, mostly 1.
+    """
+    diagonal = stiffness.diagonal()
+    is_free = (stiffness != 0).sum(axis=1) > (diagonal != 0)
+    if mass is None:
+        coupled = abs(stiffness).T @ is_free > 0
+    else:
+        coupled = (abs(mass) + abs(mass).T) @ is_free > 0
+        coupled &= (diagonal > 0) & (diagonal % 1 == 0)
+    if (fixed := coupled & ~is_free).any():
+        i = fixed.argmax()
+        if mass is None:
+            j = (stiffness[:, [i]].toarray().ravel() * is_free).nonzero()[0][0]
+            cause = f"'stiffness' is not symmetric: entry ({j}, {i}) is not zero"
+        else:
+            cause = f"'mass' couples node {i} to others"
+        raise ValueError(
+            f"{cause}, but row {i} of 'stiffness' is zero off the diagonal, as codes "
+            f'leave the row of a fixed node. Leave out the fixed nodes: with '
+            f"'free = np.ravel((L != 0).sum(1)) > 1', pass 'L[free][:, free]' and "
+            f"'M[free][:, free]', or 'M[free]' for a vector. Then use the basis on "
+            f"'x[free]'."
+        )
+
+
 def _check_symmetric(name: str, matrix: scipy.sparse.csr_array) -> None:
     gap, root = (matrix - matrix.T).tocoo(), np.sqrt(np.abs(matrix.diagonal()))
     differs = np.abs(gap.data) > _ASYMMETRY * root[gap.row] * root[gap.col]
@@ -150,7 +184,8 @@ def _check_symmetric(name: str, matrix: scipy.sparse.csr_array) -> None:
         raise ValueError(
             f"'{name}' is not symmetric: entry ({i}, {j}) is {matrix[i, j]:g}, and "
             f'entry ({j}, {i}) is {matrix[j, i]:g}. If it was divided by a mass, pass '
-            f"the stiffness and the mass separately. Otherwise take '(L + L.T) / 2'."
+            f'the stiffness and the mass separately. If the two differ only by '
+            f"rounding, take '(L + L.T) / 2'."
         )
 
 
