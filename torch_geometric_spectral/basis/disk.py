@@ -52,12 +52,12 @@ def load_or_build(
     path = Path(cache_dir).expanduser() / f'{laplacian.key(k, dtype)}.safetensors'
     # Most calls find the entry, and need no lock. A damaged one is reported below.
     with contextlib.suppress(Damaged):
-        if (basis := read_entry(path)) is not None:
+        if (basis := _read_sound(path, laplacian)) is not None:
             return to_device(basis, device)
 
     with locked(path):
         try:  # Another process may have solved it while this one waited.
-            if (basis := read_entry(path)) is not None:
+            if (basis := _read_sound(path, laplacian)) is not None:
                 return to_device(basis, device)
         except Damaged as error:
             warnings.warn(
@@ -68,6 +68,14 @@ def load_or_build(
         basis = build_basis(laplacian, k, dtype, device)
         write_entry(path, basis)
         return to_device(basis, device)
+
+
+def _read_sound(path: Path, laplacian: Laplacian) -> Optional[BasisDict]:
+    """As :func:`read_entry`, but an entry that is known to be wrong counts as none."""
+    if (basis := read_entry(path)) is None:
+        return None
+    version = int(read_stamp(read_basis(basis).stamp).version[0])
+    return None if laplacian.was_solved_wrongly(version) else basis
 
 
 @contextlib.contextmanager

@@ -67,6 +67,11 @@ class Laplacian(ABC):
     def problem(self, component: Component) -> Problem:
         """Returns the eigenproblem of one component of ``graph`` that has an edge."""
 
+    def was_solved_wrongly(self, version: int) -> bool:
+        """Whether the releases that wrote this format stored a wrong basis under this
+        operator's key. The disk cache then replaces their entry."""
+        return False
+
     def isolated(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the diagonal entries of the operator and of the mass, at these nodes
         without an edge. Each such node has one mode, or none if its mass is 0."""

@@ -27,6 +27,7 @@ from ..solve.ties import whole_eigenspaces
 from .cells import Cells, solid_cells
 from .domain import Domain
 from .gradients import cloud_gradients, mesh_gradients, mesh_normals
+from .shape import norm
 
 Arrays = dict[str, np.ndarray]
 T = TypeVar('T')
@@ -120,6 +121,18 @@ class SurfaceLaplacian(Laplacian):
 
     def checksum(self) -> int:
         return self.domain.checksum
+
+    def was_solved_wrongly(self, version: int) -> bool:
+        """Release 0.2 left out every triangle that was no higher than the rounding of
+        the positions, within two limits. That included sound boundary layers."""
+        pos, cell, _ = self.shape
+        if version > 2 or cell is None:
+            return False
+        side = pos[np.roll(cell, 1, axis=1)] - pos[cell]
+        longest = norm(side).max(axis=1)
+        least_height = np.clip(self.shape.rounding(), 1e-7 * longest, 1e-3 * longest)
+        kept = norm(np.cross(side[:, 0], side[:, 1])) > least_height * longest
+        return bool((kept != self.cells.solid).any())
 
     def problem(self, component: Component) -> Problem:
         _, nodes, graph = component
