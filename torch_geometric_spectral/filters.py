@@ -24,7 +24,8 @@ _WORK_PER_SPLINE_GROUP, _WORK_PER_FREE_GROUP = 2**19, 2**15
 
 class Modes(NamedTuple):
     """What a filter may know of the modes. Each field has one entry for each slot,
-    ordered by component and then by eigenvalue.
+    ordered by component and then by eigenvalue. Under a shape gradient, a tied mode has
+    several slots, which share its ``slot`` (see ``basis/derivative.py``).
 
     The *band* of a component is the range of eigenvalues that its kept modes cover. Its
     *top* is the first dropped eigenvalue, or the largest one if none is dropped.
@@ -71,9 +72,20 @@ def design_matrix(
         return eigenvalue_spline(modes, num_knots, lambda_max)
     dtype = modes.value.dtype
     if multiplier == 'rank_spline':
-        return cubic_spline(modes.ordinal.to(dtype) / max(k - 1, 1), num_knots)
-    ordinals = torch.arange(num_knots, device=modes.ordinal.device)
-    return (modes.ordinal.unsqueeze(1) == ordinals).to(dtype)
+        return cubic_spline(ordinals(modes).to(dtype) / max(k - 1, 1), num_knots)
+    knots = torch.arange(num_knots, device=modes.ordinal.device)
+    return (ordinals(modes).unsqueeze(1) == knots).to(dtype)
+
+
+def ordinals(modes: Modes) -> Tensor:
+    """Returns the modes' ordinals, unless a shape gradient meets a tie among them."""
+    if modes.value.requires_grad and bool((modes.slot[1:] == modes.slot[:-1]).any()):
+        raise ValueError(
+            "'pos' requires grad, and some eigenvalues of the shape are tied. 'free' "
+            "and 'rank_spline' jump when a tie opens, and so have no derivative here. "
+            "Use multiplier='spline'."
+        )
+    return modes.ordinal
 
 
 def evaluate(design: Tensor, knots: Tensor) -> Tensor:

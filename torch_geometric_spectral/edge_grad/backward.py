@@ -128,11 +128,18 @@ class _Zeros(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Optional[Tensor], ...]:
         (like,), call = ctx.saved_tensors, ctx.call()
-        is_dual = any(unpack_dual(t).tangent is not None for t in (grad, call.result))
-        if is_dual or torch.is_grad_enabled() or _is_batched(grad):
+        if not is_plain_backward(grad, call.result):
             _refuse()
         with torch.autocast(grad.device.type, enabled=False):
             return torch.from_numpy(weight_gradient(call, grad)).to(like), None, None
+
+
+def is_plain_backward(*tensors: Tensor) -> bool:
+    """Whether a backward pass on these tensors is to give one gradient, of which no
+    further derivative will be taken."""
+    return not torch.is_grad_enabled() and not any(
+        unpack_dual(t).tangent is not None or _is_batched(t) for t in tensors
+    )
 
 
 def _is_batched(grad: Tensor) -> bool:

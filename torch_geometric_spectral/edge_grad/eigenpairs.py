@@ -8,6 +8,7 @@ and ``resolvent.py`` accounts for the rest without computing them.
 from dataclasses import dataclass
 from typing import NamedTuple, Optional
 
+import numpy as np
 import torch
 
 from ..basis.basis import Basis
@@ -75,10 +76,9 @@ def decompose(
     small = _solve_small(problems, *options)
     for component, (c, problem) in zip(components.with_edges, problems.items()):
         if (known := small.get(c)) is None:
-            starts = [earlier.get((c, problem.size))]
-            (known,) = spectra([problem], k + _SPARE, *options, starts=starts)
-            if known.cutoff and len(known.values) <= k:
-                (known,) = spectra([problem], _RETRY * (k + _SPARE), *options)
+            known = solve_with_spare(
+                problem, k, *options, earlier.get((c, problem.size))
+            )
         if (count := len(known.values)) > k:
             count = int(whole_eigenspaces(known.values, k))
             # The mode of the eigenvalue 0 is kept even if the next is tied with it.
@@ -90,6 +90,21 @@ def decompose(
     stored = stored._replace(vectors=stored.vectors.to(device))
     basis = Basis(stored, make_layout(stored, k, device), dtype)
     return Decomposition(graph, basis, k, found)
+
+
+def solve_with_spare(
+    problem: Problem,
+    k: int,
+    dtype: torch.dtype,
+    device: torch.device,
+    start: Optional[np.ndarray] = None,
+) -> Spectrum:
+    """Returns the ``k`` lowest modes, followed by at least one whole eigenspace."""
+    size = problem.size if problem.size <= _SMALL else k + _SPARE
+    (known,) = spectra([problem], size, dtype, device, starts=[start])
+    if known.cutoff and len(known.values) <= k:
+        (known,) = spectra([problem], _RETRY * (k + _SPARE), dtype, device)
+    return known
 
 
 def extend(graph: LearnedGraph, stored: StoredBasis, basis: Basis) -> Decomposition:

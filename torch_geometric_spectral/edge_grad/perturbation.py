@@ -175,22 +175,41 @@ def _component_gradient(
     The columns of ``by_vector`` are the ``r_j``. ``rounding`` is the relative rounding
     error of the gains.
     """
+    kept = pairs.kept()
+    top = kept.cutoff or kept.values[-1]
+    # The columns of ``left`` are the z_j, from the cases of step 4.
+    within = _divided_differences(response, top, rounding).astype(kept.vectors.dtype)
+    left = kept.vectors @ within + above_band(pairs, by_vector, device)
+    copies, share = top_modes(pairs, float(response.by_top.sum()))
+    return np.block([[[left, share * copies]], [[kept.vectors, copies]]])
+
+
+def above_band(
+    pairs: Eigenpairs, by_vector: np.ndarray, device: torch.device
+) -> np.ndarray:
+    """Returns the parts of the ``z_j`` along all dropped modes, given the ``r_j`` in
+    the columns of ``by_vector``."""
     _, problem, (values, vectors, cutoff), count = pairs
-    top = pairs.kept().cutoff or values[-1]
-    # The columns of ``left`` are the z_j. Their three terms are the cases of step 4.
-    within = _divided_differences(response, top, rounding)
-    above = (vectors[:, count:].T @ by_vector) / (values[:count] - values[count:, None])
-    left = vectors @ np.concatenate([within, above]).astype(vectors.dtype)
+    spare = vectors[:, count:]
+    quotients = (spare.T @ by_vector) / (values[:count] - values[count:, None])
+    out = spare @ quotients.astype(vectors.dtype)
     if cutoff:
-        left += solve_above_band(
+        out += solve_above_band(
             problem, values[:count], vectors, cutoff, by_vector, device
         )
-    # The band's top is an eigenvalue too, and adds its gradient times v v'. A repeated
-    # eigenvalue has no derivative, so we take that of the mean of its copies.
-    by_top = float(response.by_top.sum())
+    return out
+
+
+def top_modes(pairs: Eigenpairs, by_top: float) -> tuple[np.ndarray, float]:
+    """Returns the modes of the band's top, and each one's share of its gradient.
+
+    The top is an eigenvalue too, and adds its gradient times ``v v'``. A repeated
+    eigenvalue has no derivative, so we take that of the mean of its copies.
+    """
+    values, vectors, _ = pairs.known
+    top = pairs.kept().cutoff or values[-1]
     copies = vectors[:, (np.abs(values - top) <= TIE * top) & (by_top != 0)]
-    share = by_top / max(copies.shape[1], 1)
-    return np.block([[[left, share * copies]], [[vectors[:, :count], copies]]])
+    return copies, by_top / max(copies.shape[1], 1)
 
 
 def _divided_differences(

@@ -31,6 +31,15 @@ _WIDTH = 16
 # Rounding errors bring the known modes back in. They are projected out again before
 # they have grown by more than about this factor.
 _GROWTH = 100
+_FAILED_ON_A_GRAPH = (
+    'edge weights',
+    'This happens when the weights span too many orders of magnitude. Bound them from '
+    "below, use normalization='sym', or raise 'k'.",
+)
+_FAILED_ON_A_MESH = (
+    'positions',
+    "Remove the mesh's smallest and thinnest cells, or use 'dtype=torch.float64'.",
+)
 
 
 def steps_between_projections(ratio: float) -> int:
@@ -57,12 +66,17 @@ def solve_above_band(
     """Returns the matrix whose column ``j`` is ``(values[j] - L)^-1 P right[:, j]``.
 
     ``P`` removes the parts along the eigenvectors in the columns of ``known``. All
-    other eigenvectors must have eigenvalues from ``cutoff`` upwards.
+    other eigenvectors must have eigenvalues from ``cutoff`` upwards. If the problem has
+    a mass matrix ``M``, then ``values[j] M - L`` takes the place of ``values[j] - L``.
     """
+    root = np.ones((1, 1), known.dtype)
+    if problem.mass is not None:  # The problem's matrices are scaled by this root.
+        root = np.sqrt(problem.mass)[:, None]
+        known, right = (known * root).astype(known.dtype), right / root
     vectors = torch.from_numpy(known).to(device)
     vectors = vectors if blocks.float32_keeps_digits(device) else vectors.double()
     dtype, bound, top = vectors.dtype, problem.upper_bound(), cutoff / problem.unit
-    operator = LocalOperator(problem.to_scipy(), None, bound, device)
+    operator = LocalOperator(problem.to_scipy(), problem.metric, bound, device)
     matrix = operator.shifted(0, 1, dtype)
     inverse = shifted_inverse(problem, top, dtype, device)
     diagonal = torch.from_numpy(problem.diagonal).to(vectors)[:, None]
@@ -73,30 +87,42 @@ def solve_above_band(
         operator.deflate(x, vectors)
         return x
 
+    # With a consistent mass B, residuals and solutions need different projections. The
+    # preconditioner then applies both in every step, and no others are needed.
+    has_metric, duals = problem.metric is not None, operator.dual(vectors)
+
+    def project_residual(r: Tensor) -> Tensor:
+        """Applies the transpose of ``project``, in place too."""
+        return r.sub_(duals @ (vectors.T @ r)) if has_metric else project(r)
+
     def precondition(r: Tensor) -> Tensor:
         """Approximates the system's inverse: by a sparse factorisation if that is cheap
         enough, or else by the diagonal. A constant diagonal would change nothing."""
         if inverse is not None:
-            return project(inverse(r))
-        return project(project(r) / diagonal) if diagonal_varies else r
+            return project(inverse(project_residual(r) if has_metric else r))
+        if diagonal_varies or has_metric:
+            return project(project_residual(r) / diagonal)
+        return r
 
     def solve(shifts: Tensor, b: Tensor) -> Tensor:
-        """Solves ``(L / problem.unit - shift) x = P b`` for each column and shift."""
+        """Solves ``(L / problem.unit - shift B) x = P b`` for each column and shift."""
         # A smooth signal lies almost wholly in the known modes. The rounding errors of
         # one projection may then be as large as what is left, so we project twice. A
         # column of which only rounding errors are left is set to zero.
         rounding = torch.finfo(dtype).eps * b.square().sum(0).sqrt()
-        b = project(project(b.contiguous()))
+        b = project_residual(project_residual(b.contiguous()))
         b *= b.square().sum(0).sqrt() > rounding
         x = torch.empty_like(b)
         conjugate_gradients(
-            lambda p, out: matrix.add_product(p, torch.mul(p, -shifts, out=out)),
+            lambda p, out: matrix.add_product(
+                p, torch.mul(operator.dual(p), -shifts, out=out)
+            ),
             b,
             x,
             _TOLERANCE[dtype],
             _MAX_STEPS,
             precondition=precondition,
-            project=project,
+            project=(lambda x: x) if has_metric else project,
             period=steps_between_projections(top / bound),
         )
         return project(x)
@@ -110,11 +136,10 @@ def solve_above_band(
     try:
         solved = torch.cat([*map(solve, shifts, columns)], dim=1)
     except SolverError as error:
+        name, cure = _FAILED_ON_A_GRAPH if problem.mass is None else _FAILED_ON_A_MESH
         raise RuntimeError(
-            f'The gradient to the edge weights did not converge on a component of '
-            f'{problem.size} nodes. This happens when the weights span too many orders '
-            f"of magnitude. Bound them from below, use normalization='sym', or raise "
-            f"'k'."
+            f'The gradient to the {name} did not converge on a component of '
+            f'{problem.size} nodes. {cure}'
         ) from error
     # This undoes both scalings. The sign turns (L - λ)^-1 into (λ - L)^-1.
-    return solved.cpu().numpy() * (size / -problem.unit)
+    return solved.cpu().numpy() * (size / -problem.unit) / root

@@ -39,7 +39,10 @@ def gains(
     """
     starts = (value - value.roll(1) > _SIX_DIGITS * value) | (slot % k == 0)
     first = (torch.arange(len(value), device=value.device) * starts).cummax(0).values
-    tied = value[first].to(torch.promote_types(value.dtype, dtype))
+    tied = value[first]
+    if value.requires_grad:  # Each of the tied eigenvalues keeps its own derivative.
+        tied = tied.detach() + (value - value.detach())
+    tied = tied.to(torch.promote_types(value.dtype, dtype))
     out = call(response, tied, channels, per_channel).to(dtype)
     if not is_exporting():  # An exported program cannot read values in Python.
         _check_finite(out, tied)

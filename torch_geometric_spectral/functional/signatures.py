@@ -99,8 +99,12 @@ def _spaced_times(
     """Returns a row of ``count`` times for each kept mode. They depend only on the
     mode's component. ``values`` is the table of eigenvalues, ``[components, k]``."""
     top = torch.where(modes.band_top > 0, modes.band_top, 1)
-    positive = values > _ZERO * values.amax(dim=1, keepdim=True)
-    lowest = values.where(positive, math.inf).amin(dim=1)[modes.slot // values.size(1)]
+    least = _ZERO * values.amax(dim=1)
+    component = modes.slot // values.size(1)
+    # The minimum is taken over the slots, where tied eigenvalues share its gradient.
+    positive = modes.value.where(modes.value > least[component], math.inf)
+    lowest = values.new_full([len(values)], math.inf)
+    lowest = lowest.scatter_reduce(0, component, positive, 'amin')[component]
     steps = torch.linspace(0, 1, count, dtype=top.dtype, device=top.device)
     span = (last_decay / _DECAY * top / lowest).clamp(min=1)
     return _DECAY / top[:, None] * span[:, None] ** steps

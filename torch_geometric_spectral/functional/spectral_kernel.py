@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..basis.derivative import follows_positions, with_frames
 from ..basis.stored import BasisDict, StoredBasis, read_basis
 from ..basis.verify import check_stored
 from ..parts.refusals import check_all_nodes
@@ -63,6 +64,8 @@ def spectral_kernel(
         "Read the rows of the nodes that you score with 'load_basis_view(path, "
         "nodes)', and give their positions in that list as ids.",
     )
+    if follows_positions(stored):
+        stored = with_frames(stored)
     vectors = stored.vectors
     row, col = _read_ids('row', row, vectors), _read_ids('col', col, vectors)
     shape = _pair_shape(row, col)

@@ -8,7 +8,7 @@ An ordinary call goes from ``get_basis`` to ``find_basis``, and then to ``_solve
 """
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Dict, Optional, Union
+from typing import TYPE_CHECKING, Any, Dict, Optional, Union
 
 import torch
 from torch import Tensor
@@ -17,6 +17,14 @@ from torch_geometric.typing import Adj, OptTensor
 from ..basis import verify
 from ..basis.basis import Basis
 from ..basis.cache import basis_cache, digest, fingerprints
+from ..basis.derivative import (
+    band_tops,
+    check_constant_values,
+    check_precision,
+    follow_positions,
+    follows_positions,
+    with_constant_values,
+)
 from ..basis.layout import Layout, make_layout
 from ..basis.stored import BasisDict, StoredBasis, read_basis
 from ..checks import check_basis_size
@@ -26,7 +34,7 @@ from ..inputs.adjacency import edge_list
 from ..laplacians.graph import GraphLaplacian, GraphOptions
 from ..parts.halo import localise
 from ..parts.shard import ShardBasis, failing_together
-from ..tracing import as_constant, is_eager, is_exporting_onnx, varies
+from ..tracing import as_constant, is_eager, is_exporting, is_exporting_onnx, varies
 from .onnx import ConstantBasis
 from .recorded import RecordedBasis, recorded_basis
 from .request import Edges, Request, signal_shape
@@ -80,6 +88,9 @@ def get_basis(
             return find_basis(x, edges, basis, request)
         if is_exporting_onnx():
             return ConstantBasis(find_basis, x, edges, basis, request)
+        if basis is not None and follows_positions(read_basis(basis)):
+            if not is_exporting():
+                return _find_uncompiled(x, edges, basis, request)
     return recorded_basis(x, edges, basis, request)
 
 
@@ -96,14 +107,14 @@ def find_basis(
     if basis is None:
         stored, layout = as_constant(_solve, edges, request)
     elif (stored := read_basis(basis)).group is None:
-        layout = _check(x, edges, stored, request)
+        stored, layout = _check(x, edges, stored, request)
     else:
         # The graph is spread over ranks, and 'get_edges' has already checked the edges.
         # If one rank refuses its input here, all must raise, or the rest would hang.
         with failing_together(
             stored, signal_shape(x, request), request.k, request.dtype
         ):
-            layout = _check(x, None, stored, request)
+            stored, layout = _check(x, None, stored, request)
         return ShardBasis(
             stored,
             layout,
@@ -113,6 +124,13 @@ def find_basis(
             request.k,
         )
     return Basis(stored, layout, request.dtype, request.node_dim, request.gradients)
+
+
+@torch.compiler.disable(
+    reason="Shape gradients are not compiled. Leave out 'fullgraph=True'."
+)
+def _find_uncompiled(*arguments: Any) -> Basis:
+    return find_basis(*arguments)
 
 
 def _solve(edges: Optional[Edges], request: Request) -> tuple[StoredBasis, Layout]:
@@ -146,17 +164,19 @@ def graph_options(request: Request) -> GraphOptions:
 
 def _check(
     x: Tensor, edges: Optional[Edges], stored: StoredBasis, request: Request
-) -> Layout:
-    """Refuses a basis that does not fit the call, and returns its layout."""
+) -> tuple[StoredBasis, Layout]:
+    """Refuses a basis that does not fit the call. Returns the basis to multiply by, and
+    its layout."""
     stored.check_signal(x.size(request.node_dim), x.device)
-    if varies(stored.values, stored.cutoff):
-        raise ValueError(
-            "A basis's eigenvalues get no derivative, and 'vmap' cannot map over them. "
-            "Detach them. To learn the graph, pass an 'edge_weight' that requires grad."
-        )
+    moves = varies(stored.values, stored.cutoff, stored.distances)
+    if moves and not follows_positions(stored):
+        check_constant_values(stored)
+    if moves:
+        check_precision(request.dtype, x.device)
     if request.dtype == torch.float16:
         verify.check_half(stored)
-    return as_constant(_check_values, edges, stored, request.k, request.normalization)
+    layout = as_constant(_check_values, edges, stored, request.k, request.normalization)
+    return follow_positions(stored, layout, request.k) if moves else (stored, layout)
 
 
 def _check_values(
@@ -203,16 +223,22 @@ def _check_values(
 
 @torch.compiler.disable(reason='The number of modes depends on the data.')
 def all_modes(
-    basis: BasisDict, x: OptTensor = None, dtype: Optional[torch.dtype] = None
+    basis: BasisDict,
+    x: OptTensor = None,
+    dtype: Optional[torch.dtype] = None,
+    as_table: bool = False,
 ) -> AnyBasis:
     """Returns all modes of a basis, for the public functions, which see no edges. ``x``
-    is the signal ``[..., N, F]`` that will be analysed, if there is one."""
+    is the signal ``[..., N, F]`` that will be analysed, if there is one. A caller that
+    needs one slot for each mode sets ``as_table``, and may then use no eigenvalue."""
     if is_exporting_onnx():
         raise ValueError(
             'Layers export to ONNX, but the functions of a basis do not. Call them '
             'outside the model, and pass it their results.'
         )
     vectors = read_basis(basis).vectors
+    if as_table and follows_positions(read_basis(basis)):
+        basis = with_constant_values(basis)
     if x is None:
         # A view of some nodes has a 'frame', which filters use in place of the
         # eigenvectors. A caller without a signal is no filter, and wants the true ones.
@@ -230,5 +256,9 @@ def component_modes(
     stored = read_basis(basis)
     verify.check_options(stored, k, normalization)
     modes = make_layout(stored, k, stored.vectors.device).modes
+    if follows_positions(stored):
+        owner, column = modes.slot // k, modes.slot % k
+        tops = band_tops(stored, stored.values, modes, k)
+        modes = modes._replace(value=stored.values[owner, column], band_top=tops)
     chosen = modes.slot // k == stored.choose_component(component)
     return Modes(*(field[chosen] for field in modes))

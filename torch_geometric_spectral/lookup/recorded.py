@@ -77,6 +77,13 @@ def recorded_basis(
         # The modes of a view do not depend on the edge weights. Their gradient then
         # comes from the local term alone, which recorded code can differentiate.
         weights_may_learn = stored.is_view and request.has_local_term
+        if stored.gradients is not None and stored.values.requires_grad:
+            if torch.is_grad_enabled():
+                raise ValueError(
+                    'The eigenbasis carries a derivative by the shape, which recorded '
+                    'code, such as a script or an export, cannot give. Call the model '
+                    'itself.'
+                )
     _check_constant(tensors, "eigenbasis's tensors")
 
     ends: OptTensor = None

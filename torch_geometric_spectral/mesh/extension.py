@@ -172,7 +172,7 @@ def _times(local: Tensor, cell: Tensor, u: Tensor) -> Tensor:
 
 class _Solve(torch.autograd.Function):
     """Applies ``S``, as a function of the source and of the cells' matrices ``local``.
-    Its derivative is ``dS = -S dL S``, which calls it again, and so gives all orders."""
+    Its derivative is ``dS = -S dL S``, which calls it again, and so has all orders."""
 
     @staticmethod
     def forward(source: Tensor, local: Tensor, cell: Tensor, solve: Any) -> Tensor:

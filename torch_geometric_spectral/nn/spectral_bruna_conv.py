@@ -24,6 +24,7 @@ from ..filters import (
     evaluate,
     mix,
     mix_by_ordinal,
+    ordinals,
     scale,
 )
 from ..tracing import matmul
@@ -223,7 +224,7 @@ class SpectralBrunaConv(SpectralGraphConv):
         if self.gain is not None:
             return self._weigh(matmul(coefficients, self.weight), modes)
         if self.multiplier == 'free':
-            return mix_by_ordinal(coefficients, modes.ordinal, self._knots())
+            return mix_by_ordinal(coefficients, ordinals(modes), self._knots())
         return mix(coefficients, self._design(modes, self.weight), self._knots())
 
     def multipliers(self, modes: Modes) -> Tensor:
@@ -254,7 +255,7 @@ class SpectralBrunaConv(SpectralGraphConv):
     def _evaluate(self, modes: Modes, knots: Tensor) -> Tensor:
         """Returns each mode's weighted sum of the knots."""
         if self.multiplier == 'free':
-            return knots.index_select(0, modes.ordinal)
+            return knots.index_select(0, ordinals(modes))
         return evaluate(self._design(modes, knots), knots)
 
     def analysed_channels(self, x: Tensor) -> int:
