@@ -72,6 +72,15 @@ class Basis:
         out = self.gradients.times(coefficients.to(self.dtype))
         return out.unflatten(0, [out.size(0) // 3, 3])
 
+    def transposed_gradient(self, field: Tensor) -> Tensor:
+        """Applies the transpose of ``gradient`` to a vector field ``[N, 3, ..., F]``.
+        With the mass in the field, that gives the coefficients of minus its
+        divergence."""
+        assert self.gradients is not None
+        rows = field.to(self.dtype).flatten(0, 1)
+        out = self.gradients.transposed_times(rows.flatten(1))
+        return out.reshape(out.size(0), *rows.shape[1:])
+
     def diagonal(self, gains: Tensor) -> Tensor:
         """Returns the diagonal ``[N, F]`` of ``V diag(g) V'``, for gains ``[S, F]``."""
         matrix = self.vectors

@@ -54,6 +54,13 @@ class RecordedBasis:
         out = _multiply(self.gradients, coefficients, 3 * self.num_nodes, False)
         return out.unflatten(0, [self.num_nodes, 3])
 
+    def transposed_gradient(self, field: Tensor) -> Tensor:
+        slots = self.modes.slot.size(0)
+        out = _multiply(self.gradients, field.flatten(0, 1), slots, True)
+        if self.group.size(0) > 0:
+            out = add_over_ranks(out, self.shared, self.group)
+        return out
+
     def diagonal(self, gains: Tensor) -> Tensor:
         squares = [self.vectors[0] ** 2, self.vectors[1] ** 2] + self.vectors[2:]
         return _multiply(squares, gains, self.num_nodes, False)

@@ -41,6 +41,10 @@ class ShardBasis(Basis):
     def analyse(self, x: Tensor) -> Tensor:
         return add_over_ranks(super().analyse(x), self.shared, self.group)
 
+    def transposed_gradient(self, field: Tensor) -> Tensor:
+        own = super().transposed_gradient(field)
+        return add_over_ranks(own, self.shared, self.group)
+
 
 def connect(
     view: BasisDict,
