@@ -4,6 +4,7 @@ from . import compat, plot  # noqa: F401
 from .basis.cache import basis_cache
 from .comparison.compare import compare
 from .functional.encodings import node_eigenvalues, spectral_diagonal
+from .functional.fields import cell_gradients, harmonic_extension
 from .functional.fourier import from_spectrum, spectral_energy, to_spectrum
 from .functional.laplacian_eigenbasis import laplacian_eigenbasis
 from .functional.matrix_eigenbasis import matrix_eigenbasis
@@ -15,6 +16,9 @@ from .hierarchy.level import Level, get_level
 from .hierarchy.pool import cluster_pool, cluster_unpool
 from .lookup import custom_ops  # noqa: F401 (recorded programs call them by name)
 from .mesh.eigenbasis import check_mesh_eigenbasis, fixed_vertices
+from .mesh.files.read import from_meshio
+from .mesh.files.values import cells_to_vertices, vertices_to_cells
+from .mesh.files.write import to_meshio
 from .mesh.shape import VolumeData
 from .nn.locally_connected_conv import LocallyConnectedConv
 from .nn.spatio_spectral_conv import SpatioSpectralConv
@@ -53,6 +57,8 @@ __all__ = [
     'VolumeData',
     'basis_cache',
     'basis_view',
+    'cell_gradients',
+    'cells_to_vertices',
     'check_mesh_eigenbasis',
     'cluster_pool',
     'cluster_unpool',
@@ -60,8 +66,10 @@ __all__ = [
     'compare',
     'distributed_eigenbasis',
     'fixed_vertices',
+    'from_meshio',
     'from_spectrum',
     'get_level',
+    'harmonic_extension',
     'heat_kernel_signature',
     'laplacian_eigenbasis',
     'load_basis_view',
@@ -72,5 +80,7 @@ __all__ = [
     'spectral_energy',
     'spectral_filter',
     'spectral_kernel',
+    'to_meshio',
     'to_spectrum',
+    'vertices_to_cells',
 ]
