@@ -343,7 +343,6 @@ def test_only_clouds_and_delaunay_need_the_extra():
         ({'pos': torch.full((6, 3), torch.nan)}, 'NaN.*vertex 0.*remove them'),
         ({'pos': torch.ones(6, 4)}, r'shape \[N, 3\]'),
         ({'pos': None}, 'AddLaplacianEigenbasis'),
-        ({'pos': M.octahedron().pos.requires_grad_()}, 'detach'),
         ({'face': None, 'pos': torch.ones(6, 3)}, 'span no surface'),
         ({'face': None, 'pos': torch.arange(18.0).view(6, 3)}, 'span no surface'),
         ({'face': None, 'batch': torch.arange(6) // 3}, 'before batching'),

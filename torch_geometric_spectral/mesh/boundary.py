@@ -5,7 +5,7 @@ opposite sides. The mesh is then cut open between them, as at a crack or a hangi
 The sides of a periodic mesh touch in the same way, after a translation.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, Optional
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -13,6 +13,8 @@ from scipy.spatial import KDTree
 from .cells import Cells, boundary, facets
 from .shape import Shape, norm
 
+# A gap that is due to rounding is below this fraction of the cells on either side.
+CLOSE = 0.1
 # A facet is compared with so many others, whose centres are nearest to its own. That
 # keeps the time linear on any mesh, and one of them touches the facet if any does.
 _CANDIDATES = 8
@@ -28,6 +30,7 @@ class Boundary(NamedTuple):
     # [B, 3]: the unit vector that leaves the facet's cell at a right angle. On a
     # surface, it lies in the plane of that cell.
     outward: np.ndarray
+    depth: np.ndarray  # [B]: the height of the facet's cell above the facet.
     part: np.ndarray  # [B]: the shape of a batch to which the facet belongs.
 
     def select(self, chosen: np.ndarray) -> 'Boundary':
@@ -38,15 +41,20 @@ class Boundary(NamedTuple):
         return norm(self.corner - np.roll(self.corner, 1, axis=1)).min(axis=1)
 
 
-def find_boundary(shape: Shape, cells: Cells, part: np.ndarray) -> Boundary:
+def find_boundary(
+    shape: Shape, cells: Cells, part: np.ndarray, ids: Optional[np.ndarray] = None
+) -> Boundary:
     """Returns the boundary of the solid cells. ``part`` gives each vertex's shape in a
-    batch."""
+    batch, and ``ids`` holds the ``facet_ids`` of all cells, if those are known."""
     assert shape.cell is not None
-    outer = boundary(shape.cell, cells.solid).reshape(shape.cell.shape)[cells.solid]
-    facet = facets(cells.cell)[outer.ravel()]
-    inward = cells.hats[outer]  # The hat of the opposite corner rises into the cell.
-    outward = -inward / norm(inward)[:, None]
-    return Boundary(facet, shape.pos[facet], outward, part[facet[:, 0]])
+    is_outer = boundary(shape.cell, cells.solid, ids).reshape(shape.cell.shape)
+    bordering = is_outer.any(axis=1)
+    facet = facets(shape.cell[bordering])[is_outer[bordering].ravel()]
+    # The hat function of the opposite corner rises into the cell.
+    inward = cells.hats[is_outer[cells.solid]]
+    depth = 1 / norm(inward)
+    outward = -inward * depth[:, None]
+    return Boundary(facet, shape.pos[facet], outward, depth, part[facet[:, 0]])
 
 
 def apart(pos: np.ndarray, part: np.ndarray, distance: float) -> np.ndarray:
@@ -70,12 +78,26 @@ def touching(
     facing = np.einsum('bd,bkd->bk', outer.outward, outer.outward[near]) < _OPPOSITE
     first, column = np.nonzero(facing & (outer.part[near] == outer.part[:, None]))
     second = near[first, column]
+    # Most facing pairs, as across a thin wall, are told apart by this quick test.
+    ahead = np.einsum('pd,pd->p', moved[second] - centre[first], outer.outward[first])
+    first, second = (ends[np.abs(ahead) <= gap[first]] for ends in (first, second))
+    touch = lies_on(outer, first, moved[second], gap)
+    return first[touch], second[touch]
 
-    # Project each second centre onto the line or the plane of the first facet.
-    origin = outer.corner[first, 0]
-    spans, offset = outer.corner[first, 1:] - origin[:, None], moved[second] - origin
+
+def lies_on(
+    outer: Boundary, chosen: np.ndarray, points: np.ndarray, gap: np.ndarray
+) -> np.ndarray:
+    """Whether each point lies over its chosen facet, within that facet's ``gap``."""
+    origin = outer.corner[chosen, 0]
+    spans, offset = outer.corner[chosen, 1:] - origin[:, None], points - origin
+    # These weights of the spans give the point's projection onto the facet.
     weights = np.einsum('pd,pdi->pi', offset, np.linalg.pinv(spans))
     distance = norm(offset - np.einsum('pi,pid->pd', weights, spans))
     within = (weights >= -_RIM).all(axis=1) & (weights.sum(axis=1) <= 1 + _RIM)
-    touch = within & (distance <= gap[first])
-    return first[touch], second[touch]
+    return within & (distance <= gap[chosen])
+
+
+def written(vector: Any) -> str:
+    """Returns a position or a translation as an error message shows it."""
+    return f'({", ".join(f"{number:.7g}" for number in vector)})'

@@ -6,11 +6,12 @@ it is too thin to compute with, and *solid* otherwise. Flat cells are left out, 
 the gradients of their hat functions would be huge or infinite.
 """
 
+from functools import reduce
 from typing import NamedTuple, Optional
 
 import numpy as np
 
-from .shape import Shape, corner_pairs, distinct_rows, linked_groups, norm, sides
+from .shape import Shape, corner_pairs, linked_groups, norm, sides
 
 # A cell is flat if its height is below this fraction of its longest side.
 _FLAT = 1e-7
@@ -57,21 +58,7 @@ def solid_cells(shape: Shape, fixed: Optional[np.ndarray] = None) -> Cells:
     assert cell is not None
     corner, (first, second) = shape.pos[cell], corner_pairs(cell)
     lengths = norm(corner[:, first] - corner[:, second])
-    a, *others = (corner[:, c] for c in np.transpose(_FACETS[cell.shape[1]]))
-    # 'across' has a vector for each facet, which is perpendicular to the facet and has
-    # a length in proportion to the facet's size. The gradient of the opposite corner's
-    # hat function is parallel to that vector.
-    if shape.is_volume:
-        across = np.cross(others[0] - a, others[1] - a)
-        normal = np.zeros((len(cell), 3))
-    else:
-        side = others[0] - a
-        normal = np.cross(side[:, 0], side[:, 1])
-        normal /= norm(normal).clip(min=_TINY)[:, None]
-        across = np.cross(normal[:, None], side)
-    # Up to sign, this is twice a triangle's area or 6 times a tetrahedron's volume.
-    determinant = np.einsum('fd,fd->f', across[:, 0], corner[:, 0] - corner[:, 1])
-    height = np.abs(determinant) / norm(across).max(axis=1).clip(min=_TINY)
+    across, normal, determinant, height = _measure(corner)
     solid = _is_solid(shape, height, lengths, fixed)
     if len(shape.pos) > 0 and not solid.any():
         name, size = ('tetra', 'a volume') if shape.is_volume else ('face', 'an area')
@@ -83,6 +70,32 @@ def solid_cells(shape: Shape, fixed: Optional[np.ndarray] = None) -> Cells:
     size = np.abs(determinant) / (6 if shape.is_volume else 2)
     hats = across[solid] / determinant[:, None, None]
     return Cells(cell[solid], size, hats, normal[solid], solid)
+
+
+def heights(corner: np.ndarray) -> np.ndarray:
+    """Returns the least height of each cell, from its corners ``[F, corners, 3]``."""
+    return _measure(corner)[-1]
+
+
+def _measure(corner: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Returns a vector across each facet, and each cell's normal, determinant and least
+    height."""
+    a, *others = (corner[:, c] for c in np.transpose(_FACETS[corner.shape[1]]))
+    # 'across' has a vector for each facet, which is perpendicular to the facet and has
+    # a length in proportion to the facet's size. The gradient of the opposite corner's
+    # hat function is parallel to that vector.
+    if corner.shape[1] == 4:
+        across = np.cross(others[0] - a, others[1] - a)
+        normal = np.zeros((len(corner), 3))
+    else:
+        side = others[0] - a
+        normal = np.cross(side[:, 0], side[:, 1])
+        normal /= norm(normal).clip(min=_TINY)[:, None]
+        across = np.cross(normal[:, None], side)
+    # Up to sign, this is twice a triangle's area or 6 times a tetrahedron's volume.
+    determinant = np.einsum('fd,fd->f', across[:, 0], corner[:, 0] - corner[:, 1])
+    height = np.abs(determinant) / norm(across).max(axis=1).clip(min=_TINY)
+    return across, normal, determinant, height
 
 
 def _is_solid(
@@ -127,8 +140,24 @@ def facets(cell: np.ndarray) -> np.ndarray:
     return cell[:, _FACETS[cell.shape[1]]].reshape(-1, cell.shape[1] - 1)
 
 
-def boundary(cell: np.ndarray, solid: np.ndarray) -> np.ndarray:
-    """Returns the mask of those :func:`facets` that bound the solid cells.
+def facet_ids(cell: np.ndarray) -> np.ndarray:
+    """Returns an id for each of the :func:`facets`, which equal facets share."""
+    corners, n = facets(cell).T, int(cell.max(initial=0)) + 1
+    low, high = reduce(np.minimum, corners), reduce(np.maximum, corners)
+    # Sorting one integer for each facet is several times as fast as sorting rows.
+    key = low * n + high
+    if len(corners) == 3:
+        if n**3 >= 2**63:
+            key = np.unique(key, return_inverse=True)[1]
+        key = key * n + (sum(corners) - low - high)
+    return np.unique(key, return_inverse=True)[1]
+
+
+def boundary(
+    cell: np.ndarray, solid: np.ndarray, facet: Optional[np.ndarray] = None
+) -> np.ndarray:
+    """Returns the mask of those :func:`facets` that bound the solid cells. ``facet``
+    holds their :func:`facet_ids`, if those are known.
 
     A facet is normally on the boundary if only one cell has it. But a flat cell between
     solid ones, as in a Delaunay mesh of a grid, must not count as a hole. So the facets
@@ -136,10 +165,12 @@ def boundary(cell: np.ndarray, solid: np.ndarray) -> np.ndarray:
     facets belongs to a single cell. Any other facet is a sheet by itself. The boundary
     consists of the facets that belong to just one solid cell and to an exposed sheet.
     """
-    corners = cell.shape[1]
-    first, facet = distinct_rows(np.sort(facets(cell), axis=1))
+    corners, facet = cell.shape[1], facet_ids(cell) if facet is None else facet
+    count = np.bincount(facet)
+    if solid.all():
+        return (count == 1)[facet]
     flat = facet.reshape(-1, corners)[~solid]
-    sheet = linked_groups(flat[:, 0].repeat(corners), flat.ravel(), len(first))
-    exposed = np.bincount(sheet, np.bincount(facet) == 1)[sheet] > 0
+    sheet = linked_groups(flat[:, 0].repeat(corners), flat.ravel(), len(count))
+    exposed = np.bincount(sheet, count == 1)[sheet] > 0
     own = solid.repeat(corners)
     return own & (exposed & (np.bincount(facet, own) == 1))[facet]

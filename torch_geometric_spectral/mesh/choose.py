@@ -8,20 +8,21 @@ the modes of the chosen Laplacian.
 from typing import Optional, Union
 
 import numpy as np
-import torch
 from torch_geometric.data import Data
 
 from ..inputs.store import has_edges
 from .cells import facets
 from .cotangent import ConsistentLaplacian, CotangentLaplacian
+from .defects import check_tiling
 from .delaunay import CloudLaplacian, DelaunayLaplacian
 from .domain import make_domain
 from .laplacian import SurfaceLaplacian
 from .periodic import Translations
+from .sampling import check_sampling
 from .shape import Shape, as_array, distinct_rows, read_cells
+from .unread import refuse_unread_cells
 
-# Data with one of these attributes is probably a mesh whose cells have the wrong name.
-_LIKELY_CELLS = 'faces face_index triangles tet tets tetras tetrahedra cells'.split()
+_BY_MASS = {'lumped': CotangentLaplacian, 'consistent': ConsistentLaplacian}
 
 
 def choose_laplacian(
@@ -36,11 +37,7 @@ def choose_laplacian(
 ) -> SurfaceLaplacian:
     """Returns the Laplacian of ``shape``, which was read from ``data``. The options are
     those of ``AddMeshEigenbasis``. Its matrices are assembled later, on first use."""
-    if getattr(data.pos, 'requires_grad', False) and torch.is_grad_enabled():
-        raise ValueError(
-            "'pos' requires grad, but no gradient flows to it from an eigenbasis. "
-            "Pass 'pos.detach()'."
-        )
+    refuse_unread_cells(data, shape)
     if shape.cell is None:
         _check_cloud(data, mass, periodic)
     elif shape.is_volume:
@@ -49,16 +46,20 @@ def choose_laplacian(
         dirichlet = (dirichlet,)
     names = () if isinstance(dirichlet, bool) else dirichlet
     fixed = _read_fixed(data, names, len(shape.pos)) if names else bool(dirichlet)
-    batch = None if data.batch is None else as_array(data.batch)
-    domain = make_domain(shape, weld, fixed, periodic, batch)._replace(names=names)
+    part = np.zeros(len(shape.pos), int) if data.batch is None else as_array(data.batch)
+    domain = make_domain(shape, weld, fixed, periodic, part)._replace(names=names)
 
+    # These checks precede the caches, which may hold what earlier releases made of a
+    # shape that is now refused.
     if shape.cell is None:
+        check_sampling(domain.shape.pos)
         return CloudLaplacian(domain)
-    if delaunay:
-        return DelaunayLaplacian(domain)
-    if mass == 'consistent':
-        return ConsistentLaplacian(domain)
-    return CotangentLaplacian(domain)
+    laplacian = (DelaunayLaplacian if delaunay else _BY_MASS[mass])(domain)
+    if len(shape.pos) > 0:
+        welded_part = np.empty(len(domain.shape.pos), int)
+        welded_part[domain.welded] = part
+        check_tiling(domain.shape, laplacian.cells, welded_part, weld, fixed is True)
+    return laplacian
 
 
 def marked_vertices(data: Data, names: tuple[str, ...], num_nodes: int) -> np.ndarray:
@@ -95,13 +96,6 @@ def _read_mask(data: Data, name: str, num_nodes: int) -> np.ndarray:
 def _check_cloud(data: Data, mass: str, periodic: Optional[Translations]) -> None:
     """Refuses data without cells that is probably not meant as one point cloud, and
     options that a cloud cannot have."""
-    for name in _LIKELY_CELLS:
-        if name in data:
-            raise ValueError(
-                f"The data has '{name}', but neither 'face' nor 'tetra'. Store "
-                f"triangles as 'face' [3, F], or tetrahedra as 'tetra' [4, T]. To read "
-                f"'pos' as a point cloud, delete '{name}'."
-            )
     if has_edges(data):
         raise ValueError(
             "The data has edges but no 'face'. If 'FaceToEdge()' deleted a mesh's "

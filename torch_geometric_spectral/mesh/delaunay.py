@@ -18,9 +18,9 @@ from ..inputs.graph import Graph
 from ..laplacians.matrix import mirrored
 from .cells import boundary, facets
 from .laplacian import Assembled, SurfaceLaplacian
+from .sampling import NEIGHBOURS
 from .shape import norm
 
-_NEIGHBOURS = 30  # Each point of a cloud is triangulated with so many neighbours.
 # A cloud is cut into pieces, until no point is farther from its piece's centre than
 # this many times the distance to its own farthest neighbour.
 _PATCH = 5
@@ -140,7 +140,7 @@ def _calibrated(graph: Graph, mass: np.ndarray, pos: np.ndarray) -> Graph:
 def _nearest(pos: np.ndarray) -> tuple[np.ndarray, np.ndarray, scipy.sparse.csr_array]:
     """Returns the distances to each point's neighbours, their ids, and the directed
     adjacency matrix of those links. Each point is its own first neighbour."""
-    distance, near = KDTree(pos).query(pos, min(_NEIGHBOURS + 1, len(pos)))
+    distance, near = KDTree(pos).query(pos, min(NEIGHBOURS + 1, len(pos)))
     starts = np.arange(len(near) + 1) * near.shape[1]
     entries = np.ones(near.size, dtype=bool), near.flatten(), starts
     return distance, near, scipy.sparse.csr_array(entries)
@@ -173,7 +173,7 @@ def _rows(
     scale, n = float(np.abs(points).max()), len(points)
     try:
         stiffness, mass = _library().point_cloud_laplacian(
-            points / scale, n_neighbors=min(_NEIGHBOURS, n - 1)
+            points / scale, n_neighbors=min(NEIGHBOURS, n - 1)
         )
     except RuntimeError:  # The library found no triangle at all.
         return scipy.sparse.csr_array((len(own), n)), np.zeros(len(own))

@@ -94,7 +94,7 @@ def _laplacian_of_basis(
         if cell is not None:
             cell = cell[distinct_rows(np.sort(welded[cell], axis=1))[0]]
             own = own._replace(cell=welded[cell])
-        ids = {'joined': vertex[kept], 'vertex': vertex}
+        ids = {'welded': welded, 'joined': vertex[kept], 'vertex': vertex}
         return Domain(shape, own, fixed=fixed[rows], checksum=0, **ids), cell
 
     def error(laplacian: SurfaceLaplacian) -> float:

@@ -1,9 +1,8 @@
 """``Domain``: a shape as it is solved, with no repeated vertex or cell.
 
-Files often repeat a vertex for each cell or patch that touches it. Such copies are
-*welded* into one vertex, or the mesh would fall into pieces. The vertices of periodic
-sides are then *joined* with their partners, which leaves the *solved* vertices. The
-domain also says which of those are *fixed*, which means that every mode is zero there.
+The copies of a vertex are *welded* into one (see ``weld.py``). The vertices of periodic
+sides are then *joined* with their partners (see ``periodic.py``), which leaves the
+*solved* vertices. Some of those may be *fixed*, so that every mode is zero on them.
 """
 
 from typing import NamedTuple, Optional, Union
@@ -15,15 +14,15 @@ from .boundary import Boundary, find_boundary
 from .cells import solid_cells
 from .periodic import Translations, join_sides
 from .shape import Shape, distinct_rows
+from .weld import weld_vertices
 
 
 class Domain(NamedTuple):
     """The welded shape, and its relation to the shape that the user gave."""
 
     given: Shape
-    shape: (
-        Shape  # Its periodic sides are still apart, so its cells have their geometry.
-    )
+    shape: Shape  # Its periodic sides are still apart, so its cells are undistorted.
+    welded: np.ndarray  # For each given vertex, its vertex in ``shape``.
     joined: np.ndarray  # For each vertex of ``shape``, its solved vertex.
     vertex: np.ndarray  # For each given vertex, its solved vertex.
     fixed: np.ndarray  # The mask of the fixed ones among the solved vertices.
@@ -48,15 +47,12 @@ def make_domain(
     weld: Optional[bool],
     dirichlet: Union[bool, np.ndarray],
     periodic: Optional[Translations],
-    batch: Optional[np.ndarray],
+    part: np.ndarray,
 ) -> Domain:
     """Welds the vertices, drops repeated cells, and joins periodic sides. ``dirichlet``
-    is the mask of the given vertices to fix, or ``True`` for the boundary. ``batch``
+    is the mask of the given vertices to fix, or ``True`` for the boundary. ``part``
     gives each vertex's shape in a batch, and different shapes always stay apart."""
-    place = given.pos if batch is None else np.column_stack([given.pos, batch])
-    first, vertex = distinct_rows(place)
-    if len(first) < len(vertex) and not _welds(given, vertex, weld):
-        first = vertex = np.arange(len(vertex))
+    first, vertex = weld_vertices(given, weld, part)
     shape = given._replace(pos=given.pos[first])
     if given.cell is not None:
         cell = vertex[given.cell]
@@ -71,8 +67,7 @@ def make_domain(
 
     joined, outer = np.arange(len(first)), None
     if shape.cell is not None and len(first) > 0 and (periodic or dirichlet is True):
-        part = np.zeros(len(first), np.int64) if batch is None else batch[first]
-        outer = find_boundary(shape, solid_cells(shape), part)
+        outer = find_boundary(shape, solid_cells(shape), part[first])
         if periodic:
             joined, outer = join_sides(shape, outer, periodic)
 
@@ -80,28 +75,7 @@ def make_domain(
     held = _boundary_vertices(outer) if dirichlet is True else vertex[dirichlet]
     fixed = np.zeros(joined.max(initial=-1) + 1, dtype=bool)
     fixed[joined[held]] = True
-    return Domain(given, shape, joined, joined[vertex], fixed, given.checksum())
-
-
-def _welds(shape: Shape, vertex: np.ndarray, weld: Optional[bool]) -> bool:
-    """Whether to join the vertices that share a position. In a volume they may be the
-    two sides of a crack, so there the user must say."""
-    if shape.cell is None and weld is False:
-        raise ValueError(
-            'Some points of the cloud share a position, and without faces nothing can '
-            "keep them apart. Leave out 'weld=False'."
-        )
-    if weld is not None or not shape.is_volume:
-        return weld is not False
-    assert shape.cell is not None
-    shared = np.count_nonzero(np.bincount(vertex[np.unique(shape.cell)]) > 1)
-    if shared:
-        raise ValueError(
-            f'At {shared} positions the tetrahedra have several vertices. Pass '
-            f"'weld=True' to join them, or 'weld=False' to keep a crack or a contact "
-            f'open.'
-        )
-    return False
+    return Domain(given, shape, vertex, joined, joined[vertex], fixed, given.checksum())
 
 
 def _boundary_vertices(outer: Optional[Boundary]) -> np.ndarray:

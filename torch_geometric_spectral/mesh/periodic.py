@@ -9,7 +9,7 @@ from typing import Any, Optional
 import numpy as np
 from scipy.spatial import KDTree
 
-from .boundary import Boundary, apart, touching
+from .boundary import Boundary, apart, touching, written
 from .shape import Shape, as_array, linked_groups, norm
 
 Translations = tuple[tuple[float, ...], ...]
@@ -17,7 +17,7 @@ Translations = tuple[tuple[float, ...], ...]
 # A translated vertex may miss its partner by this fraction of the translation, on top
 # of the rounding to its dtype. Text files often hold only six digits.
 _DIGITS = 1e-5
-# Facets that a translation brings within this fraction of their width must be joined.
+# Facets that a translation brings within this fraction of their cells must be joined.
 _NEAR = 0.05
 # Two facets are parallel if the inner product of their outward vectors exceeds this.
 _PARALLEL = 0.9999
@@ -63,7 +63,9 @@ def join_sides(
     rest = outer.select(~is_joined)
     unmatched = _continues(rest, outer.select(is_joined), len(shape.pos))
     for step in steps:
-        unmatched[touching(rest, _NEAR * rest.widths(), step)[0]] = True
+        unmatched[
+            touching(rest, _NEAR * np.minimum(rest.widths(), rest.depth), step)[0]
+        ] = True
     if unmatched.any():
         raise _mismatch(rest.corner[unmatched.argmax()].mean(axis=0))
 
@@ -109,9 +111,9 @@ def _matched_facets(
     if not (is_joined.any() and in_every_shape) or (facing > 0).any():
         extent = np.ptp(shape.pos, axis=0)[: len(translation)]
         raise ValueError(
-            f"The translation {_written(translation)} in 'periodic' takes no side of "
+            f"The translation {written(translation)} in 'periodic' takes no side of "
             f'the mesh to a matching opposite side. The mesh measures '
-            f'{_written(extent)}. Give the whole step from one side to the other, in '
+            f'{written(extent)}. Give the whole step from one side to the other, in '
             f"the units of 'pos', and mesh both sides with the same vertices."
         )
     # Here the corners of a facet have partners, but no facet lies between those.
@@ -134,12 +136,8 @@ def _continues(rest: Boundary, joined: Boundary, num_nodes: int) -> np.ndarray:
 
 def _mismatch(place: np.ndarray) -> ValueError:
     return ValueError(
-        f"The sides that 'periodic' joins do not match near {_written(place)}: some "
+        f"The sides that 'periodic' joins do not match near {written(place)}: some "
         f'of their vertices have no partner on the opposite side. Mesh both sides with '
         f"the same vertices, as Gmsh's 'Periodic' does, and list every translation "
         f'that takes a part of one side to another.'
     )
-
-
-def _written(vector: Any) -> str:
-    return f'({", ".join(f"{number:.7g}" for number in vector)})'

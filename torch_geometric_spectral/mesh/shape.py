@@ -4,6 +4,7 @@ The rest of the folder takes a ``Shape``, and so never meets another dtype or la
 """
 
 import itertools
+from functools import reduce
 from typing import Any, NamedTuple, Optional
 
 import numpy as np
@@ -16,6 +17,10 @@ from torch_geometric.data import Data
 from ..inputs.checksum import scramble
 from ..tracing import to_numpy
 
+_ROUNDINGS = 8  # Computing a position may round it so many times.
+# Mesh generators place vertices only to within about this fraction of the mesh's size.
+_PLACED = 1e-10
+_PLANAR = 1e-5  # A mesh is planar if it is thinner than this fraction of its size.
 _CORNERS = {'face': 3, 'tetra': 4}  # A cell of each attribute has so many corners.
 
 
@@ -64,6 +69,33 @@ class Shape(NamedTuple):
         """Returns how far rounding to the given dtype may have moved a point."""
         return 2 * self.eps * float(np.abs(self.pos).max(initial=0))
 
+    def tolerance(self, generous: bool = False) -> float:
+        """Returns how far apart two computations of one point may lie. Positions that
+        float32 holds exactly were probably computed in it, whatever their dtype. With
+        ``generous``, all positions may have been, before they were moved or scaled."""
+        if self.eps == 0 or len(self.pos) == 0:
+            return 0.0
+        single, reach = float(np.finfo(np.float32).eps), np.abs(self.pos).max()
+        with np.errstate(over='ignore'):
+            if (self.pos.astype(np.float32) == self.pos).all():
+                return float(_ROUNDINGS * single * reach)
+        size = min(reach, np.ptp(self.pos, axis=0).max())
+        fraction = _ROUNDINGS * single if generous else _PLACED
+        return float(max(_ROUNDINGS * self.eps * reach, fraction * size))
+
+    def in_plane(self, part: np.ndarray) -> np.ndarray:
+        """Returns the mask of the vertices whose mesh lies in one plane, which may be
+        any plane. ``part`` gives each vertex's mesh in a batch."""
+        assert self.cell is not None
+        used, planar = np.unique(self.cell), np.zeros(len(part), dtype=bool)
+        used = used[part[used].argsort(kind='stable')]
+        for own in np.split(used, np.flatnonzero(np.diff(part[used])) + 1):
+            pos = self.pos[own] - self.pos[own].mean(axis=0)
+            thickness, _, size = np.ptp(pos @ np.linalg.eigh(pos.T @ pos)[1], axis=0)
+            rounding = 2 * self._replace(pos=self.pos[own]).rounding()
+            planar[own] = thickness <= _PLANAR * size + rounding
+        return planar
+
     def checksum(self) -> int:
         """Returns a checksum of the cells that ignores their order and orientation."""
         return 0 if self.cell is None else int(cell_hashes(self.cell).sum())
@@ -83,8 +115,8 @@ def sides(cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def cell_hashes(cell: np.ndarray) -> np.ndarray:
     """Returns a hash of each cell. Stored bases hold the sum of these hashes as their
     checksum, so the hash function must never change."""
-    per_cell = corner_pairs(cell).shape[1]
-    return scramble(*sides(cell)).reshape(-1, per_cell).sum(axis=1)
+    ends = ((cell[:, i], cell[:, j]) for i, j in corner_pairs(cell).T)
+    return reduce(np.add, (scramble(np.minimum(*e), np.maximum(*e)) for e in ends))
 
 
 def norm(vectors: np.ndarray) -> np.ndarray:
@@ -166,14 +198,15 @@ def read_cells(data: Any, name: str, num_nodes: int) -> Optional[np.ndarray]:
         raise ValueError(
             f"'face' must hold triangles, but has shape {list(cell.shape)}. If these "
             f"are tetrahedra, as 'Delaunay' stores them, set 'data.tetra = "
-            f'data.pop("face")\'. Triangulate quads first, as in '
-            f"'torch.cat([face[[0, 1, 2]], face[[0, 2, 3]]], dim=1)'. Transpose a list "
-            f'of four triangles.'
+            f'data.pop("face")\'. Triangulate quads with '
+            f"'from_meshio', or as 'torch.cat([face[[0, 1, 2]], face[[0, 2, 3]]], "
+            f"dim=1)'. Transpose a list of four triangles."
         )
     if cell.ndim != 2 or len(cell) != corners:
         raise ValueError(
             f"'{name}' must have shape [{corners}, cells] (got {list(cell.shape)}). "
-            f'Transpose a list of cells, and keep only the corners of curved ones. '
+            f'Transpose a list of cells. Split second-order and other cells with '
+            f"'from_meshio(meshio.Mesh(points, cells))', which uses all their nodes. "
             f"Batch volumes only after 'AddMeshEigenbasis', and derive a 'Data' class "
             f"of your own from 'VolumeData'."
         )

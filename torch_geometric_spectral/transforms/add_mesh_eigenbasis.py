@@ -1,6 +1,7 @@
 """The transform that stores a shape's eigenbasis. ``mesh/`` computes it."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Optional, Union
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch_geometric.transforms import BaseTransform
 
 from ..basis.disk import CacheDir, check_cache_dir
 from ..checks import check_basis_size, check_dtype, positive_int
+from ..edge_grad.shape import tie_to_positions
 from ..mesh.choose import choose_laplacian
 from ..mesh.eigenbasis import mesh_eigenbasis
 from ..mesh.periodic import Translations, read_translations
@@ -41,7 +43,9 @@ class AddMeshEigenbasis(BaseTransform):
     :math:`\mathbf{V}^{\top} \mathbf{M} \mathbf{V} = \mathbf{I}`, and :obj:`"mass"`
     :math:`(N)`, each vertex's area or volume. It also holds each mode's gradient, for
     :class:`SurfaceConv`. Scaling the shape afterwards makes the basis stale, so scale
-    it first (see :func:`check_mesh_eigenbasis`).
+    it first (see :func:`check_mesh_eigenbasis`). If :obj:`pos` requires grad, the basis
+    of a mesh carries its derivative, and so does the output of every model that uses
+    the basis (see :doc:`/derivatives`).
 
     Args:
         k (int, optional): The most modes that a component keeps.
@@ -57,10 +61,11 @@ class AddMeshEigenbasis(BaseTransform):
             (default: :obj:`False`)
         dtype (torch.dtype, optional): :obj:`torch.float32` or
             :obj:`torch.float64`. (default: :obj:`torch.float32`)
-        weld (bool, optional): Whether to join vertices at exactly the same position.
-            Joined vertices each keep their row in the basis. They get the same values
-            of the modes, and divide their mass equally. With :obj:`None`, triangles are
-            welded, and a volume with such vertices is refused. (default: :obj:`None`)
+        weld (bool, optional): Whether to join vertices at the same position, up to
+            rounding. Joined vertices each keep their row in the basis. They get the
+            same values of the modes, and divide their mass equally. With :obj:`None`,
+            triangles are welded, but a volume with such vertices is refused, and so is
+            a planar mesh with a slit. (default: :obj:`None`)
         dirichlet (bool or str or [str], optional): The vertices on which every mode is
             zero: :obj:`True` for the whole boundary, or the names of one or more
             boolean vertex attributes. (default: :obj:`False`)
@@ -138,9 +143,9 @@ class AddMeshEigenbasis(BaseTransform):
             periodic=self.periodic,
         )
         data = batchable(data)
-        data[self.attr_name] = mesh_eigenbasis(
-            laplacian, self.k, self.dtype, data.pos.device, self.cache_dir
-        )
+        options = self.k, self.dtype, data.pos.device, self.cache_dir
+        solve = partial(mesh_eigenbasis, laplacian, *options)
+        data[self.attr_name] = tie_to_positions(solve, data.pos, laplacian)
         return data
 
     def __repr__(self) -> str:
