@@ -5,7 +5,7 @@ from torch_geometric.data import Batch, Data
 
 from tests import meshes as M
 from tests import standin
-from torch_geometric_spectral.functional.fields import cell_gradients
+from torch_geometric_spectral import cell_gradients
 from torch_geometric_spectral.mesh.elements import linear_elements
 
 MESHES = {'sheet': M.sheet(30), 'blob': M.blob(30), 'lump': M.lump(20)}
@@ -81,7 +81,7 @@ def test_batches_arrays_and_devices_agree():
 @pytest.mark.parametrize(
     'rows, change, message',
     [
-        (8, {}, 'values on the cells'),
+        (8, {}, 'cells_to_vertices'),
         (5, {}, 'has 9 vertices'),
         (9, {'face': None}, 'needs .pos., and cells'),
         (9, {'face': M.square(3).face + 1}, 'Number them from 0'),

@@ -7,11 +7,12 @@ from tests import meshes as M
 from tests import standin
 from torch_geometric_spectral import (
     AddMeshEigenbasis,
+    basis_view,
     fixed_vertices,
     from_spectrum,
+    harmonic_extension,
     to_spectrum,
 )
-from torch_geometric_spectral.functional.fields import harmonic_extension
 from torch_geometric_spectral.mesh import dirichlet
 
 
@@ -72,6 +73,9 @@ def test_it_uses_the_laplacian_of_the_basis(kind):
     data, x = prepared(mesh, **options), torch.randn(60, 1, dtype=torch.float64)
     expected = dense(x, duals * free['values'] @ duals.T, data.wall)
     torch.testing.assert_close(harmonic_extension(x, data), expected)
+    if kind == 'delaunay':  # The same mesh without the option has another Laplacian.
+        plain = prepared(mesh, dtype=torch.float64)
+        assert (harmonic_extension(x, plain) - expected).abs().max() > 1e-3
     data.pos.requires_grad_()
     with pytest.raises(ValueError, match='no derivative by it'):
         harmonic_extension(x, data)
@@ -150,6 +154,16 @@ def test_it_compiles():
     torch.testing.assert_close(compiled(x), 2 * harmonic_extension(x, data))
 
 
+def test_a_view_extends_on_the_present_positions():
+    data, x = prepared(M.sheet(20)), torch.randn(20, 1, dtype=torch.float64)
+    data.pos, data.eigenbasis = (
+        data.pos * torch.tensor([1, 3]),
+        basis_view(data.eigenbasis),
+    )
+    expected = dense(x, M.finite_elements(data)[0], data.wall)
+    torch.testing.assert_close(harmonic_extension(x, data), expected)
+
+
 def test_the_modes_hold_what_the_extension_leaves():
     data = prepared(M.square(5), 9, dirichlet=True)
     x, basis = torch.randn(25, 1), data.eigenbasis
@@ -165,9 +179,10 @@ def test_refusals():
         ({'eigenbasis': None}, 'dirichlet=True'),
         ({'eigenbasis': M.basis(M.square(3))}, 'dirichlet=True'),
         ({'pos': data.pos**2}, 'stale'),
+        ({'pos': None}, 'were deleted'),
         ({'face': None}, 'remove_faces=False'),
     ]:
         with pytest.raises(ValueError, match=message):
             harmonic_extension(x, Data(**data.to_dict() | change))
-    with pytest.raises(ValueError, match='values on the cells'):
+    with pytest.raises(ValueError, match='cells_to_vertices'):
         harmonic_extension(x[:8], data)

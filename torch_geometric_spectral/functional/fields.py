@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from ..basis.stored import is_basis, read_basis
-from ..mesh.eigenbasis import check_mesh_eigenbasis
+from ..basis.stored import CELL_VALUES, is_basis, read_basis
+from ..mesh.eigenbasis import check_shape
 from ..mesh.elements import gradients_on_cells, linear_elements
 from ..mesh.extension import extend_fixed_rows
 from ..mesh.shape import as_array, read_cells
@@ -91,12 +91,13 @@ def _harmonic_extension(x: Tensor, data: Data, attr_name: str) -> Tensor:
             f"to extend. Apply 'AddMeshEigenbasis' with dirichlet=True, or with the "
             f'name of a mask.'
         )
-    check_mesh_eigenbasis(data, attr_name)
+    stored = read_basis(basis)
+    checked = check_shape(data, stored)
     cell = data.get('tetra', data.get('face'))
     _check_rows(x, len(fixed), -1 if cell is None else cell.shape[1])
-    stored = read_basis(basis)
     stored.check_signal(x.size(-2), x.device)
-    return extend_fixed_rows(x.movedim(-2, 0), data, stored).movedim(0, -2).contiguous()
+    out = extend_fixed_rows(x.movedim(-2, 0), data, stored, checked)
+    return out.movedim(0, -2).contiguous()
 
 
 def _read_mesh(data: Any, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -133,12 +134,8 @@ def _read_mesh(data: Any, device: torch.device) -> tuple[Tensor, Tensor]:
 
 def _check_rows(x: Tensor, num_nodes: int, num_cells: int) -> None:
     if x.size(-2) != num_nodes:
-        cure = (
-            'These are values on the cells. Bring them to the vertices with '
-            "'cells_to_vertices'."
-            if x.size(-2) == num_cells
-            else 'Put the vertices in the last dimension but one.'
-        )
+        other = 'Put the vertices in the last dimension but one.'
+        cure = CELL_VALUES if x.size(-2) == num_cells else other
         raise ValueError(
             f"'x' has {x.size(-2)} rows, but the mesh has {num_nodes} vertices. {cure}"
         )

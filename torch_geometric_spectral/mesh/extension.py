@@ -11,15 +11,14 @@ derivatives autograd knows.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple, Optional
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch_geometric.data import Data
 
-from ..basis.cache import basis_cache, digest, fingerprints
+from ..basis.cache import basis_cache, digest
 from ..basis.layout import starts
 from ..basis.stamp import read_stamp
 from ..basis.stored import StoredBasis
@@ -27,8 +26,15 @@ from ..devices import from_host, to_host
 from ..tracing import LinearMap, as_constant, varies, without_autocast
 from .copies import first_copies
 from .dirichlet import DirichletProblem
+from .eigenbasis import CheckedShape, check_shape
 from .elements import linear_elements
-from .shape import read_shape
+from .shape import Shape, as_array, read_shape
+
+_DELETED = (
+    "Values on fixed vertices are carried inside on the mesh itself, but its 'pos' or "
+    "its cells were deleted. Keep 'pos', and 'face' or 'tetra': give 'FaceToEdge' "
+    'remove_faces=False.'
+)
 
 
 class _Part(NamedTuple):
@@ -39,76 +45,87 @@ class _Part(NamedTuple):
 
 
 @torch.compiler.disable(reason='It solves a sparse system on the host.')
-def extend_fixed_rows(x: Tensor, data: Any, stored: StoredBasis) -> Tensor:
+def extend_fixed_rows(
+    x: Tensor, data: Any, stored: StoredBasis, checked: Optional[CheckedShape] = None
+) -> Tensor:
     """Returns the harmonic extension of the fixed rows of ``x``, which has its nodes in
     the first dimension. It is zero on a component without a fixed vertex.
 
-    The caller must have checked that ``stored`` is the basis of the shape in ``data``,
-    and that ``stored.fixed`` is not ``None``.
+    ``stored.fixed`` must not be ``None``. ``checked`` is the result of ``check_shape``,
+    if the caller has it. With that, the call waits once for a GPU, and only if any
+    vertex is fixed.
     """
-    pos, fixed = getattr(data, 'pos', None), stored.fixed
-    assert fixed is not None
-    name = 'face' if getattr(data, 'tetra', None) is None else 'tetra'
-    cell = getattr(data, name, None)
-    parts = as_constant(_find_parts, pos, cell, name, stored)
-    out = LinearMap.apply(x, partial(_extend, parts), False)
-    if parts and isinstance(pos, Tensor) and varies(pos):
-        out = out - _change(out, pos, parts).to(out.dtype)
+    fixed, pos = stored.fixed, getattr(data, 'pos', None)
+    assert fixed is not None and stored.mass is not None
+    checked = checked or check_shape(data, stored)
+    marks = stored.distances if checked is None else checked.distances
+    if not np.signbit(as_array(marks)[:, 1]).any():
+        return torch.zeros_like(x)
+    if pos is None:
+        raise ValueError(_DELETED)
+    batch = _Batch(checked or as_constant(_unchecked, read_shape(data), stored), stored)
+    out = LinearMap.apply(x, batch.extend, False, stored.mass.detach())
+    if isinstance(pos, Tensor) and varies(pos):
+        out = out - _change(out, pos, batch).to(out.dtype)
     # Copies of a fixed vertex act through their mean, but each keeps its own value.
     return torch.where(fixed.view(-1, *[1] * (x.dim() - 1)), x, out)
 
 
-def _find_parts(pos: Any, cell: Any, name: str, stored: StoredBasis) -> list[_Part]:
-    """Returns the problems of a batch. If the whole batch is known, the host gets only
-    a hash from the device."""
-    device = stored.vectors.device
-    pos, cell = (
-        t if t is None else torch.as_tensor(t, device=device) for t in (pos, cell)
-    )
-    # The distances mark the fixed vertices and the copies.
-    tensors = pos, cell, stored.distances, stored.mass, stored.stamp
-
-    def make() -> list[_Part]:
-        found = iter(to_host(*(t for t in tensors if t is not None)))
-        pos, cell, distances, mass, stamp = (
-            t if t is None else next(found) for t in tensors
-        )
-        on_host = stored._replace(distances=distances, mass=mass, stamp=stamp)
-        return _split(Data(pos=pos, **{name: cell}), on_host)
-
-    return basis_cache.remember('parts', fingerprints([tensors], device)[0], make)
+def _unchecked(shape: Shape, stored: Any) -> CheckedShape:
+    """Describes the shape of a view, which is not compared with its basis."""
+    stamp, distances = to_host(stored.stamp, stored.distances.detach())
+    arrays = (torch.from_numpy(a) for a in shape[:2] if a is not None)
+    return CheckedShape(digest(*arrays, stamp, distances), shape, stamp, distances)
 
 
-def _split(data: Data, stored: Any) -> list[_Part]:
-    """Cuts a batch on the host into its shapes, and factorises those that are new."""
+class _Batch:
+    """The problems of all shapes in one call. They depend on the basis's mass too, and
+    so are looked up in ``extend``, which brings it to the host with the signal."""
+
+    parts: list[_Part]
+
+    def __init__(self, checked: CheckedShape, stored: StoredBasis) -> None:
+        self._name, self._shape, stamp, distances = checked
+        self._stored = stored._replace(stamp=stamp, distances=distances)
+
+    def extend(self, x: Tensor, transposed: bool, mass: Tensor) -> Tensor:
+        on_host, mass = to_host(x.detach(), mass)
+        split = partial(_split, self._shape, self._stored._replace(mass=mass))
+        self.parts = basis_cache.remember('parts', (self._name, digest(mass)), split)
+        method = partial(DirichletProblem.extend, transposed=transposed)
+        return self._apply(method, on_host, x.device)
+
+    def solve(self, source: Tensor) -> Tensor:
+        return self._apply(DirichletProblem.solve, source.detach().cpu(), source.device)
+
+    def _apply(self, method: Callable, x: Tensor, device: torch.device) -> Tensor:
+        """Applies a method of each shape's problem to that shape's rows of ``x``."""
+        columns = x.unsqueeze(-1).flatten(1).double().numpy()
+        out = np.zeros(columns.shape, np.float64 if x.itemsize == 8 else np.float32)
+        for rows, problem in self.parts if out.size > 0 else ():
+            out[rows] = method(problem, columns[rows])
+        return from_host(out.reshape(x.shape), device).to(x.dtype)
+
+
+def _split(shape: Shape, stored: Any) -> list[_Part]:
+    """Cuts a batch into its shapes, and factorises those that are new."""
     fixed, stamp = stored.fixed.numpy(), read_stamp(stored.stamp)
-    if not fixed.any():
-        return []
-    shape = None if data.pos is None else read_shape(data)
-    # Only a point cloud has no cells, and so a checksum of 0.
-    if shape is None or (shape.cell is None and stamp.checksum.any()):
-        raise ValueError(
-            'Values on fixed vertices are carried inside on the mesh itself, but its '
-            "'pos' or its cells were deleted. Keep 'pos', and 'face' or 'tetra': give "
-            "'FaceToEdge' remove_faces=False."
-        )
+    if shape.cell is None and stamp.checksum.any():  # A cloud has a checksum of 0.
+        raise ValueError(_DELETED)
     first, parts = starts(stamp.nodes), []
-    copies: list[np.ndarray] = []  # Only a new shape needs these.
+    copies = cache(lambda: first_copies(shape, stored))  # Only a new shape needs them.
 
-    def make(rows: slice, cell: Optional[np.ndarray]) -> DirichletProblem:
-        copies[:] = copies or [first_copies(shape, stored)]
-        own = shape._replace(pos=shape.pos[rows], cell=cell)
-        mass = stored.mass[rows].numpy(force=True)
-        return DirichletProblem(own, copies[0][rows] - rows.start, fixed[rows], mass)
+    def make(rows: slice, own: Shape) -> DirichletProblem:
+        mass = as_array(stored.mass[rows])
+        return DirichletProblem(own, copies()[rows] - rows.start, fixed[rows], mass)
 
     for start, size, cell in zip(first, stamp.nodes, _cells(shape.cell, first)):
         rows = slice(start, start + size)
         if fixed[rows].any():
-            key = digest(
-                *(table[rows] for table in (data.pos, stored.distances, stored.mass)),
-                None if cell is None else torch.from_numpy(cell),
-            )
-            problem = basis_cache.remember('dirichlet', key, partial(make, rows, cell))
+            own = shape._replace(pos=shape.pos[rows], cell=cell)
+            arrays = (torch.from_numpy(a) for a in own[:2] if a is not None)
+            key = digest(*arrays, stored.distances[rows], stored.mass[rows]), own.eps
+            problem = basis_cache.remember('dirichlet', key, partial(make, rows, own))
             parts.append(_Part(rows, problem))
     return parts
 
@@ -124,23 +141,9 @@ def _cells(cell: Optional[np.ndarray], first: np.ndarray) -> list[Any]:
     return [cells - start for cells, start in zip(own, first)]
 
 
-def _on_host(parts: list[_Part], x: Tensor, apply: Callable[..., np.ndarray]) -> Tensor:
-    """Applies a method of each shape's problem to that shape's rows of ``x``."""
-    if not parts or x.numel() == 0:
-        return torch.zeros_like(x)
-    columns = x.detach().reshape(len(x), -1).cpu().double().numpy()
-    out = np.zeros(columns.shape, np.float64 if x.itemsize == 8 else np.float32)
-    for rows, problem in parts:
-        out[rows] = apply(problem, columns[rows])
-    return from_host(out.reshape(x.shape), x.device).to(x.dtype)
-
-
-def _extend(parts: list[_Part], x: Tensor, transposed: bool) -> Tensor:
-    return _on_host(parts, x, partial(DirichletProblem.extend, transposed=transposed))
-
-
-def _change(u: Tensor, pos: Tensor, parts: list[_Part]) -> Tensor:
+def _change(u: Tensor, pos: Tensor, batch: _Batch) -> Tensor:
     """Returns ``S dL u``, which is zero, with its derivatives by the positions."""
+    parts = batch.parts
     cells = [part.problem.cell for part in parts]
     if any(cell is None for cell in cells):
         raise ValueError(
@@ -153,8 +156,8 @@ def _change(u: Tensor, pos: Tensor, parts: list[_Part]) -> Tensor:
     solid = torch.ones(len(cell), dtype=torch.bool, device=u.device)
     size, hats = linear_elements(pos, cell.t(), torch.float64, solid)
     local = size[:, None, None] * hats @ hats.mT  # This is each cell's term of L.
-    solve = partial(_on_host, parts, apply=DirichletProblem.solve)
-    return _Solve.apply(_times(local - local.detach(), cell, u), local, cell, solve)
+    source = _times(local - local.detach(), cell, u)
+    return _Solve.apply(source, local, cell, batch.solve)
 
 
 def _at_corners(u: Tensor, cell: Tensor) -> Tensor:

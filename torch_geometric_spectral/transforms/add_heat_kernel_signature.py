@@ -10,6 +10,7 @@ from torch_geometric.utils import scatter
 
 from ..basis.stored import is_basis, read_basis
 from ..functional.signatures import check_times, signature
+from ..mesh.derivative import check_derivative
 from ..mesh.eigenbasis import check_positions
 from .features import append_to_x
 
@@ -70,12 +71,15 @@ class AddHeatKernelSignature(BaseTransform):
                 f"'heat_kernel_signature'."
             )
         check_positions(data, basis)
+        check_derivative(data, stored)
         heat = signature(basis, self.times, _LAST_DECAY)
         mass = stored.mass.cpu().double()[:, None]
         component = torch.from_numpy(stored.component_ids())
-        mean = scatter(mass * heat.cpu(), component) / scatter(mass, component)
+        # A vertex in no cell has no size. Dividing by it would put NaN in a gradient.
+        size = scatter(mass, component)
+        mean = scatter(mass * heat.cpu(), component) / size.where(size > 0, 1)
         mean = mean[component].to(heat)
-        out = torch.where(mean > 0, _GAIN * (heat - mean) / (heat + mean), 0)
+        out = _GAIN * (heat - mean) / (heat + mean).where(mean > 0, 1)
         if self.attr_name == 'x':
             append_to_x(data, out)
         else:
