@@ -25,7 +25,7 @@ def mlp(*sizes: int, act: type[nn.Module] = nn.GELU) -> nn.Sequential:
     return nn.Sequential(*itertools.chain(*layers))[:-1]
 
 
-def _joined(meshes: list[Data]) -> tuple[Tensor, Tensor]:
+def joined(meshes: list[Data]) -> tuple[Tensor, Tensor]:
     """The positions and the cells of all the meshes as one."""
     starts = itertools.accumulate((mesh.num_nodes for mesh in meshes), initial=0)
     cells = [mesh.tetra if 'tetra' in mesh else mesh.face for mesh in meshes]
@@ -33,7 +33,7 @@ def _joined(meshes: list[Data]) -> tuple[Tensor, Tensor]:
     return torch.cat([mesh.pos for mesh in meshes]), torch.cat(cells, dim=1)
 
 
-def _edges(cells: Tensor) -> Tensor:
+def edges(cells: Tensor) -> Tensor:
     pairs = [torch.stack(pair) for pair in itertools.combinations(cells, 2)]
     return to_undirected(torch.cat(pairs, dim=1))
 
@@ -80,8 +80,8 @@ class GCN(Pointwise):
         self.lins = nn.ModuleList(nn.Linear(width, width) for _ in range(layers))
 
     def prepare(self, meshes: list[Data]) -> Matrix:
-        pos, cells = _joined(meshes)
-        return Matrix.from_edges(*gcn_norm(_edges(cells), None, len(pos)), len(pos))
+        pos, cells = joined(meshes)
+        return Matrix.from_edges(*gcn_norm(edges(cells), None, len(pos)), len(pos))
 
     def mix(self, layer: int, h: Tensor, graph: Matrix) -> Tensor:
         return h + self.lins[layer](Product.apply(graph, h))
@@ -102,7 +102,7 @@ class Cheb(Pointwise):
         )
 
     def prepare(self, meshes: list[Data]) -> Matrix:
-        pos, cells = _joined(meshes)
+        pos, cells = joined(meshes)
         index, entries = stiffness(pos, cells)
         on_diagonal = index[0] == index[1]
         degree, top = entries[on_diagonal], 2.0
@@ -165,14 +165,14 @@ class MeshGraphNets(nn.Module):
     def prepare(self, meshes: list[Data]) -> tuple:
         """An edge's inputs are its direction and the logarithm of its length, relative
         to the mesh's mean. Lengths span decades on some meshes."""
-        pos, cells = _joined(meshes)
-        target, source = _edges(cells)
-        vector, edges = pos[source] - pos[target], torch.arange(len(source))
+        pos, cells = joined(meshes)
+        target, source = edges(cells)
+        vector, ids = pos[source] - pos[target], torch.arange(len(source))
         length = vector.norm(dim=1, keepdim=True)
         direction = F.pad(vector / length, (0, 3 - pos.size(1)))
         features = torch.cat([direction, length.log() - length.log().mean()], dim=1)
-        ends = _bags(edges.repeat(2), torch.cat([2 * source, 2 * target + 1]))
-        return features, ends, _bags(target, edges)
+        ends = _bags(ids.repeat(2), torch.cat([2 * source, 2 * target + 1]))
+        return features, ends, _bags(target, ids)
 
     def forward(self, x: Tensor, graph: tuple) -> Tensor:
         features, ends, arriving = graph

@@ -93,7 +93,23 @@ def fit(
         optimizer.step()
         step, count = next(steps), count + 1
         spent = (time.process_time() - prepared) / max(start + seconds - prepared, 1e-9)
-    return {'steps': count, 'prepare_s': round(prepared - start, 2)}
+    memory = _saved_megabytes(model, step.x, step.graph)
+    return {'steps': count, 'prepare_s': round(prepared - start, 2), 'saved_mb': memory}
+
+
+def _saved_megabytes(model: nn.Module, x: Tensor, graph: Any) -> float:
+    """The size of the tensors that one pass keeps for its gradients."""
+    sizes = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        if tensor.layout == torch.strided:
+            storage = tensor.untyped_storage()
+            sizes[storage.data_ptr()] = storage.nbytes()
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        model(x, graph)
+    return round(sum(sizes.values()) / 1e6, 1)
 
 
 def predictor(model: nn.Module) -> Predict:

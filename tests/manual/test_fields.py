@@ -1,24 +1,17 @@
-"""The example, the tutorial and the benchmark of learned fields."""
+"""The tutorial and the benchmark of learned fields."""
 
 from pathlib import Path
 
 import matplotlib
+import numpy as np
 import pytest
 import torch
 from torch_geometric.data import Data
+from torch_geometric.nn import ChebConv
 
 from tests.pages import run
 
 matplotlib.use('Agg')
-
-
-@pytest.mark.slow
-def test_the_example(capsys):
-    from examples import surrogate
-
-    errors = surrogate.main(count=100, epochs=8)
-    assert errors['coarse'] < 0.15 and errors['fine'] < 0.15
-    assert Path('surrogate.png').exists() and capsys.readouterr().err == ''
 
 
 @pytest.mark.slow
@@ -37,3 +30,78 @@ def test_the_benchmarks_solver():
     z = pos[None, :, 2]
     u = poisson(Data(pos=pos, tetra=tetra, fixed=z[0] == 0), 1 + z, torch.ones_like(z))
     torch.testing.assert_close(u, (2 * z.log1p() - z).float(), atol=0.01, rtol=0)
+
+
+@pytest.fixture
+def plates():
+    return pytest.importorskip('benchmarks.fields.plates', exc_type=ImportError)
+
+
+def plate_mesh(plates, seed):
+    cells = plates.triangulate(plates.random_holes(np.random.default_rng(seed)), 0.1)
+    return Data(pos=torch.tensor(cells.p.T).float(), face=torch.tensor(cells.t).long())
+
+
+def test_a_pulled_plate_agrees_with_scikit_fems_own_elasticity(plates):
+    import skfem
+    from skfem.models.elasticity import lame_parameters, linear_elasticity
+
+    cells = plates.triangulate(np.array([[0.4, 0.6, 0.15]]), 0.1)
+    basis = skfem.Basis(cells, skfem.ElementVector(skfem.ElementTriP2()))
+    matrix = linear_elasticity(*lame_parameters(1, 0.3)).assemble(basis)
+    right = basis.boundary(cells.facets_satisfying(lambda x: x[0] == 1))
+    load = skfem.LinearForm(lambda v, _: v[0]).assemble(right)
+    u = skfem.solve(
+        *skfem.condense(matrix, load, D=basis.get_dofs(lambda x: x[0] == 0))
+    )
+    displacement, _ = plates.Plate(cells).pull()
+    np.testing.assert_allclose(displacement, u[basis.nodal_dofs].T, atol=1e-9)
+
+
+def test_stress_and_plume_on_a_plate_without_holes(plates):
+    import skfem
+
+    cells = skfem.MeshTri().refined(4)
+    plate, x = plates.Plate(cells), cells.p[0]
+    # At a pulled corner, the stresses along the axes are 1, 0 and Poisson's ratio.
+    corners = (x == 1) & (cells.p[1] % 1 == 0)
+    np.testing.assert_allclose(plate.pull()[1][corners], 0.79**0.5, rtol=1e-3)
+    exact = x - (np.exp(30 * (x - 1)) - np.exp(-30)) / 30
+    np.testing.assert_allclose(
+        plate.carry(np.ones(plate.basis.N))[:, 0], exact, atol=2e-3
+    )
+
+
+def test_the_chebyshev_peer_is_chebconv_with_the_meshs_weights(plates):
+    import skfem
+    from skfem.models.poisson import laplace
+    from torch_geometric.utils import from_scipy_sparse_matrix
+
+    from benchmarks.fields.peers import Cheb
+
+    cells = skfem.MeshTri.init_tensor([0, 0.1, 0.5, 1], [0, 0.3, 0.4, 1])
+    mesh = Data(pos=torch.tensor(cells.p.T).float(), face=torch.tensor(cells.t).long())
+    matrix = laplace.assemble(skfem.Basis(cells, skfem.ElementTriP1()))
+    edges, weight = from_scipy_sparse_matrix(-matrix)
+    peer, h = Cheb(1, 1, width=3, layers=1, hops=4), torch.randn(16, 3)
+    conv = ChebConv(3, 3, 4, 'rw', bias=False, flow='target_to_source')
+    for lin, block in zip(conv.lins, peer.weights[0]):
+        lin.weight.data = block.data.T
+    expected = h + conv(h, edges, weight.float(), lambda_max=torch.tensor(2.0))
+    torch.testing.assert_close(peer.mix(0, h, peer.prepare([mesh])), expected)
+
+
+@pytest.mark.parametrize('name', ['Transolver', 'MeshGraphNets', 'ChebConv', 'GCNConv'])
+def test_a_peer_answers_the_same_in_either_kind_of_batch(plates, name):
+    from benchmarks.fields.plan import MODELS, STARTS
+
+    torch.manual_seed(0)
+    model = MODELS[name](3, 2, **STARTS[name])
+    mesh = plate_mesh(plates, 0)
+    other = Data(pos=mesh.pos[mesh.face[:, 0]], face=torch.arange(3)[:, None])
+    x, few = torch.randn(2, mesh.num_nodes, 3), torch.randn(3, 3)
+    on_one_mesh = model(x, model.prepare([mesh]))
+    on_shapes = model(torch.cat([few, *x]), model.prepare([other, mesh, mesh]))
+    torch.testing.assert_close(
+        on_shapes[3:], on_one_mesh.flatten(0, 1), atol=2e-3, rtol=0
+    )

@@ -1,0 +1,153 @@
+"""Which runs are made: the budgets, the search for settings, and the variants."""
+
+import math
+import time
+from functools import partial
+
+import torch
+
+from benchmarks.harness import Row, Run, setting
+
+from .models import MODELS, OURS
+from .references import LearnedFields, interpolation, trivial, with_parameters
+from .scores import BEAM_STEPS
+from .tasks import SHAPES, Task, load
+from .training import trial
+
+SECONDS = 40  # On the varying shapes. Their trial runs get half as much.
+SECONDS_ON_ONE_MESH = 15
+TUNED_ON = 'plates'
+PUBLISHED = 'airfoil', 'advection', 'beam'
+ONE_MESH = 'Darcy', 'block', 'vessel'
+PEERS = [name for name in MODELS if name != OURS]
+OF_PARAMETERS = 'MLP on the parameters'
+
+# For each model, the first setting of its search, and the changes that are then tried.
+STARTS: dict[str, Row] = {
+    OURS: dict(width=16, layers=3, k=32, directional=True, local=True),
+    'Transolver': dict(width=32, layers=3, heads=2, slices=16),
+    'MeshGraphNets': dict(width=16, layers=8, norm=False),
+    'ChebConv': dict(width=16, layers=3, hops=12),
+    'GCNConv': dict(width=16, layers=10),
+    'MLP': dict(width=32, layers=3),
+}
+CHANGES: dict[str, list[Row]] = {
+    OURS: [dict(batch=2), dict(width=24), dict(layers=4)],
+    'Transolver': [dict(batch=2), dict(layers=2), dict(heads=4)],
+    'MeshGraphNets': [dict(batch=2), dict(norm=True), dict(layers=4)],
+    'ChebConv': [dict(batch=2), dict(width=24), dict(hops=20)],
+    'GCNConv': [dict(batch=2), dict(width=32), dict(layers=16)],
+    'MLP': [dict(batch=2), dict(width=16), dict(layers=2)],
+}
+BATCHES = dict(airfoil=1, advection=1, beam=2, Darcy=8, block=2, vessel=2)
+OURS_ON: dict[str, Row] = {}
+
+# Each variant changes the tuned setting of our network, and trains for the same time.
+VARIANTS: dict[str, Row] = {
+    'without the modes': dict(k=1, dirichlet=False, medium=False),
+    'directional=False': dict(directional=False),
+    'local=False': dict(local=False),
+    'medium=True': dict(medium=True),
+    'medium=False': dict(medium=False),
+}
+
+SHORTER = 0.25, 0.5  # These multiples of the budget give the curves of error and time.
+LONGER_ON = 'plume'  # Here the best peer also gets ten times the budget.
+LARGE_SECONDS = 60
+
+
+class Plan:
+    """Every method gives saved rows, and first makes the runs that are missing."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+    def task(self, name: str) -> Task:
+        task = load(name, self.run)
+        if not self.run.quick or name in SHAPES:
+            return task
+        few = torch.arange(BEAM_STEPS if name == 'beam' else 1)
+        tests = {key: fields.take(few) for key, fields in task.tests.items()}
+        return task._replace(val=task.val.take(few), tests=tests)
+
+    def row(
+        self, task: str, name: str, options: Row, seconds: float, seed: int = 0
+    ) -> Row:
+        def measure() -> Row:
+            fields, build, start = self.task(task), MODELS.get(name), time.time()
+            if name == OF_PARAMETERS:
+                fields = with_parameters(fields)
+                build = MODELS['MLP']
+                if task not in SHAPES:
+                    build = partial(LearnedFields, nodes=fields.train.y.size(1))
+            budget = 0 if self.run.quick else seconds  # That makes one step.
+            row = trial(fields, build, budget, seed, test=True, **options)
+            return row | {'wall_s': round(time.time() - start)}
+
+        options = dict(sorted(options.items()))
+        key = f'{task}/{name}/{seconds} s/{setting(options)}/seed {seed}'
+        return self.run.row(key, measure)
+
+    def tuned(self, task: str, name: str) -> Row:
+        """A greedy search, which keeps each change that lowers the validation error.
+        The shapes share six trials. From their result, each other task has three."""
+
+        def better(best: Row, **change: float) -> Row:
+            def error(options: Row) -> float:
+                return self.row(task, name, options, seconds).get('val', math.inf)
+
+            return best if self.run.quick else min(best, best | change, key=error)
+
+        if task in SHAPES:
+            task, seconds = TUNED_ON, SECONDS // 2
+            name = 'MLP' if name == OF_PARAMETERS else name
+            start = STARTS[name] | dict(lr=0.008, batch=4)
+            best = better(start, lr=0.016)
+            best = better(best, lr=0.004 if best == start else 0.032)
+            for change in CHANGES[name]:
+                best = better(best, **change)
+            return best
+
+        seconds = SECONDS_ON_ONE_MESH
+        best = self.tuned(TUNED_ON, name) | dict(batch=BATCHES[task])
+        if name == OURS:
+            best |= OURS_ON.get(task, {})
+        elif name == OF_PARAMETERS:
+            best |= dict(batch=16)
+        elif name == 'MLP' or name == 'Transolver' and task in ('airfoil', 'advection'):
+            best |= dict(vertices=256, batch=8)
+        best = better(best, lr=best['lr'] / 2)
+        return better(best, width=best['width'] * 3 // 2)
+
+    def final(
+        self, task: str, name: str, seed: int = 0, times: float = 1, **change: float
+    ) -> Row:
+        """A run with the tuned setting, for so many times the task's budget."""
+        seconds = times * (SECONDS if task in SHAPES else SECONDS_ON_ONE_MESH)
+        options = self.tuned(task, name) | change
+        return self.row(task, name, options, round(seconds), seed)
+
+    def best_peers(self, task: str) -> list[str]:
+        return sorted(PEERS, key=lambda n: self.final(task, n).get('val', math.inf))
+
+    def seeds(self, task: str, name: str) -> list[Row]:
+        """Ours and the two best peers are repeated."""
+        count = 1
+        if not self.run.quick and name in [OURS, *self.best_peers(task)[:2]]:
+            count = 3 if task in SHAPES else 2
+        return [self.final(task, name, seed) for seed in range(count)]
+
+    def variant(self, task: str, variant: str) -> Row:
+        """Empty if the tuned setting is that variant already."""
+        tuned, change = self.tuned(task, OURS), VARIANTS[variant]
+        if all(tuned.get(key, False) == value for key, value in change.items()):
+            return {}
+        return self.final(task, OURS, **change)
+
+    def large(self, depth: int, seed: int) -> Row:
+        options = self.tuned(TUNED_ON, OURS) | dict(batch=1, dirichlet=True, layers=5)
+        return self.row('large', OURS, options | dict(depth=depth), LARGE_SECONDS, seed)
+
+    def reference(self, task: str, name: str) -> Row:
+        measure = {'trivial': trivial, 'interpolation': interpolation}[name]
+        return self.run.row(f'{task}/{name}', lambda: measure(self.task(task)))
