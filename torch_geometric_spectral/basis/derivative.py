@@ -182,11 +182,11 @@ def _widen(
     means = values.detach() * (1 + growth)
     means = means.scatter_reduce(1, groups, means, 'mean', include_self=False)
     means = _constant_at_zero(means.gather(1, groups))
-    if len(frames.origin) == len(slot):  # No kept modes are tied.
-        count = from_host(np.bincount(frames.owner, minlength=len(values)), device)
-        return stored._replace(values=means, count=count), frames, means
-
     count = np.bincount(frames.owner, minlength=len(values))
+    stored = stored._replace(count=from_host(count, device))
+    if len(frames.origin) == len(slot):  # No kept modes are tied.
+        return stored._replace(values=means), frames, means
+
     check_basis_size(len(component), int(count.max()))
     column = np.arange(len(frames.owner)) - starts(count)[frames.owner]
 
@@ -224,7 +224,6 @@ def _widen(
         duals=frame(stored.duals),
         gradients=frame(stored.gradients),
         values=_constant_at_zero(value * (1 + size * change)),
-        count=from_host(count, device),
     )
     return wide, frames, means
 

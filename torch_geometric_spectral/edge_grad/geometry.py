@@ -6,6 +6,8 @@ The quantities are written once more in torch, on ``mesh/elements.py``, and auto
 differentiates them. All of it runs on the host, in float64.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -60,16 +62,18 @@ class ShapeGradient:
             self._mean(normal).backward(self.on_vertices(grad, 'sum'))
 
         by_vector = torch.zeros_like(vectors)
-        for key, function, reduce in [
+        linear_keys: list[tuple[str, Callable[[Tensor], Tensor], str]] = [
             ('vectors', torch.clone, 'sum'),
             ('duals', self._times_mass, 'mean'),
             ('gradients', lambda v: self._mean(self._slopes(v)), 'sum'),
-        ]:
+        ]
+        for key, function, reduce in linear_keys:
             for first in range(0, vectors.size(1), self._step) if key in grads else ():
                 columns = slice(first, first + self._step)
                 some = vectors[:, columns].clone().requires_grad_()
                 grad = self.on_vertices(grads[key][..., columns], reduce)
                 function(some).backward(grad)
+                assert some.grad is not None
                 by_vector[:, columns] += some.grad
         return by_vector
 

@@ -122,8 +122,8 @@ def _shape_gradient(
     by_vector = total.add_explicit(vectors, grads).numpy()
     by_value = _shared_among_ties(by_value, values, has_vectors=bool(by_vector.any()))
     by_carrier = np.zeros(len(vectors))
-    if 'distances' in grads:
-        by_carrier = total.on_vertices(grads['distances'][:, 0], 'sum').numpy()
+    if (grad := grads.get('distances')) is not None:
+        by_carrier = total.on_vertices(grad[:, 0], 'sum').numpy()
     if not any(g.any() for g in (by_vector, by_value, by_cutoff, by_carrier)):
         return total.total()
 
@@ -149,12 +149,12 @@ def _shape_gradient(
             rest = r - (mass[:, None] * along if mass.ndim == 1 else mass @ along)
             left += above_band(pairs, rest, device) if r.any() else 0
             top, by_top = top_modes(pairs, by_cutoff[c])
-        factors = [
+        terms = [
             [left, by_top * top],
             [-(left * value + own @ overlap / 2), -cutoff[c] * by_top * top],
             [own, top],
         ]
-        products.append((nodes, np.stack([np.hstack(row) for row in factors])))
+        products.append((nodes, np.stack([np.hstack(row) for row in terms])))
 
     width = max((factors.shape[2] for _, factors in products), default=0)
     joined = np.zeros((3, len(vectors), width))
