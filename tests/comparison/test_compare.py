@@ -6,39 +6,12 @@ import numpy as np
 import pytest
 import torch
 from torch_geometric.data import HeteroData
-from torch_geometric.datasets import KarateClub
 
 from tests import graphs as G
+from tests.comparison.cases import NAN, quick, ring, scores
 from tests.standin import StandIn
 from torch_geometric_spectral import compare
-from torch_geometric_spectral.comparison.splits import MASKS
-from torch_geometric_spectral.comparison.task import read_task
 from torch_geometric_spectral.comparison.training import Examples, fit, predict
-
-NAN = float('nan')
-
-
-def quick(data, **options):
-    defaults = {'seeds': 1, 'epochs': 2, 'hidden_channels': 4, 'k': 4}
-    return compare(data, progress=False, **defaults | options)
-
-
-def scores(data, **options):
-    return [row.scores for row in quick(data, **options)]
-
-
-def ring(**attributes):
-    x = torch.randn(30, 3, generator=torch.Generator().manual_seed(0))
-    return G.ring(30).update({'x': x, 'y': torch.arange(30) // 10, **attributes})
-
-
-def parts(data, seed=0, metric=None):
-    trial = read_task(data, metric, 'edge_weight').trial(seed, 8, torch.device('cpu'))
-    return trial[:3]
-
-
-def node_sets(data, seed=0):
-    return [set(part[0].rows.tolist()) for part in parts(data, seed)]
 
 
 @pytest.mark.parametrize('progress', [False, True])
@@ -95,40 +68,6 @@ def test_messy_input_scores_as_clean_input():
         edge_index=torch.cat([clean.edge_index[:, :30], torch.zeros(2, 1).long()], 1),
     )
     assert scores([messy]) == scores(clean) == scores(ring(y=torch.eye(3)[clean.y]))
-
-
-def test_splits_are_kept_or_drawn():
-    ids = torch.arange(30)
-    drawn = node_sets(ring(y=torch.where(ids < 20, ids // 10, -1)))
-    assert [len(s) for s in drawn] == [12, 4, 4] and set.union(*drawn) == {*range(20)}
-    assert [sum(i < 10 for i in s) for s in drawn] == [6, 2, 2]
-
-    columns = torch.stack([ids % 3, (ids + 1) % 3], dim=1)
-    data = ring(**{name: columns == i for i, name in enumerate(MASKS)})
-    assert [min(s) for s in node_sets(data, 3)] == [2, 0, 1]
-
-    train, val, test = node_sets(ring(train_mask=ids[:20], test_mask=(ids >= 20).int()))
-    assert test == {*range(20, 30)} and len(val) == 5 and train == {*range(20)} - val
-    assert [len(s) for s in node_sets(KarateClub())] == [4, 15, 15]
-
-    left_over = node_sets(ring(train_mask=ids < 23, test_mask=ids > 23))
-    assert [len(s) for s in left_over] == [18, 6, 6]
-    named = ring(train_idx=ids[:2], valid_mask=ids // 2 == 1, test_index=ids[4:7])
-    assert node_sets(named) == [{0, 1}, {2, 3}, {4, 5, 6}]
-
-
-def test_graphs_are_split_whole_and_scaled_by_the_training_set():
-    graphs = [
-        G.path(n).update({'x': torch.full([n], 1.0 * n), 'y': n % 2})
-        for n in range(2, 22)
-    ]
-    train, val, test = (
-        [g for b in p for g in b.input.to_data_list()] for p in parts(graphs)
-    )
-    assert [len(train), len(val), len(test)] == [12, 4, 4]
-    assert sorted(g.num_nodes for g in train + val + test) == [*range(2, 22)]
-    assert torch.cat([g.x for g in train]).mean().abs() < 1e-6
-    assert scores(graphs)[0] == [50]
 
 
 def test_the_other_kinds_of_target():
@@ -192,11 +131,3 @@ def test_training_ends_at_the_lowest_validation_loss():
 def test_bad_input(data, options, message):
     with pytest.raises(ValueError, match=message):
         quick(data, **options)
-
-
-@pytest.mark.slow
-def test_the_modes_do_not_help_where_a_node_knows_its_label():
-    words = torch.arange(300) % 30
-    data = G.ring(300).update({'x': torch.eye(30)[words.roll(1)], 'y': words % 2})
-    result = quick(data, seeds=2, epochs=30, hidden_channels=16)
-    assert not result.helped and result[1].mean == 100

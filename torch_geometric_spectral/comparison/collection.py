@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader, IterableDataset, Subset
 from torch.utils.data import Dataset as TorchDataset
 from torch_geometric.data import Batch, Data, Dataset, HeteroData
 
-from .splits import Masks, find_sets, name_sets, read_mask, read_split
+from .splits import Masks, find_sets, name_folds, name_sets, read_folds, read_mask
 
 _COLLECTIONS = TorchDataset, list, tuple
 
@@ -41,10 +41,29 @@ class Collection(NamedTuple):
         count = sizes[0] if len(sizes) == 1 else len(sizes)
         lengths = [count, sum(sizes)] if on_nodes else [count]
         if split is not None:
-            return read_split(split, lengths)
+            folds = [
+                [(name, self._ids(name, value)) for name, value in fold]
+                for fold in name_folds(split)
+            ]
+            return read_folds(folds, lengths)
         if stored:
             return self._masks_of_graphs(sizes, on_nodes)
         return self._masks_of_source(lengths)
+
+    def _ids(self, name: str, value: Any) -> Any:
+        """Returns the positions of a set's graphs, if it holds graphs and not ids."""
+        if not (
+            isinstance(value, _COLLECTIONS) and isinstance(next(iter(value), 0), Data)
+        ):
+            return value
+        position = {key: i for i, key in enumerate(_identities(self.source))}
+        ids = [position.get(key) for key in _identities(value)]
+        if None in ids or len(position) != len(self.graphs):
+            raise ValueError(
+                f"The set {name!r} of 'split' holds graphs that cannot be found in "
+                f"'data'. Pass the sets themselves, as 'compare([train, val, test])'."
+            )
+        return ids
 
     def _masks_of_graphs(self, sizes: list[int], on_nodes: bool) -> Masks:
         """Joins the masks of all graphs. Each has an entry for each of its graph's
@@ -70,18 +89,15 @@ class Collection(NamedTuple):
         """Reads a data set's ``get_idx_split()``, as OGB has it, or its attributes."""
         whole, size, ids = _origin(self.source)
         if hasattr(whole, 'get_idx_split'):
-            split = whole.get_idx_split()
+            folds = name_folds(whole.get_idx_split())
         else:
-            split = {
-                name: value for name, value in find_sets(whole) if value is not None
-            }
+            folds = [find_sets(whole)]
         if ids == [*range(size)]:
-            return read_split(split, lengths) if split else [None] * 3
-        if not split or len(ids) == 1:
-            return [None] * 3
-        # A slice or a shuffled copy still has the split of the whole data set.
-        masks = [m if m is None else m[ids] for m in read_split(split, [size])]
-        return [m if m is not None and m.any() else None for m in masks]
+            return read_folds(folds, lengths)
+        # A slice or a shuffled copy still has the split of the whole data set. That is
+        # of no use if the slice has lost one of the sets.
+        masks = [m if m is None else m[ids] for m in read_folds(folds, [size])]
+        return masks if all(m is None or m.any() for m in masks) else [None] * 3
 
 
 def read_collection(data: Any) -> Collection:
@@ -93,7 +109,7 @@ def read_collection(data: Any) -> Collection:
         return Collection(data, _graphs(data), None)
     parts = [part for _, part in name_sets('data', data)]
     lists = [[] if part is None else _graphs(part) for part in parts]
-    identities = [_identities(part) for part in parts if part is not None]
+    identities = [{*_identities(part)} for part in parts if part is not None]
     if shared := sum(map(len, identities)) - len(set().union(*identities)):
         raise ValueError(
             f"The sets in 'data' share {shared} graphs, which would leak labels. Keep "
@@ -144,14 +160,14 @@ def _origin(data: Any) -> tuple[Any, int, list[int]]:
     return data, size, [*range(size)]
 
 
-def _identities(data: Any) -> set[Any]:
+def _identities(data: Any) -> list[Any]:
     """Returns a key for each graph, which is equal where two data sets hold the very
     same graph. Equal contents do not count: many published data sets have them."""
     whole, _, ids = _origin(data)
     if isinstance(whole, (list, tuple)):
-        return {id(whole[i]) for i in ids}
+        return [id(whole[i]) for i in ids]
     if isinstance(whole, Data):
-        return {id(whole)}
+        return [id(whole)]
     # The slices of an 'InMemoryDataset' are different objects that share one storage.
     storage = vars(whole).get('_data')
-    return {(id(whole if storage is None else storage), i) for i in ids}
+    return [(id(whole if storage is None else storage), i) for i in ids]

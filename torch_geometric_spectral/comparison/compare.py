@@ -25,7 +25,7 @@ from .models import WITH_MODES, Design, networks
 from .scoring import Scorer
 from .splits import describe
 from .table import Comparison, Tested
-from .task import read_task
+from .task import is_sparse, read_task
 from .training import fit
 
 Graphs = Union[Data, Dataset, Sequence[Data]]
@@ -137,6 +137,7 @@ def compare(
             num_layers=num_layers,
             dropout=0.5 * regularise,
             one_graph=one_graph,
+            sparse=is_sparse(task.graphs[0].x),
             mean_size=0 if task.on_nodes else float(np.mean(sizes)),
         )
         models, runs = networks(design, k), defaultdict(list)

@@ -51,7 +51,10 @@ def read_targets(labels: np.ndarray, metric: Any) -> Targets:
             return Targets(y.float(), metric or 'roc_auc', notes=_left_out(y, mark))
         missing = y.isnan().all(dim=1, keepdim=True)
         y = y.argmax(dim=1, keepdim=True).double().masked_fill(missing, math.nan)
+        mark = None
     notes = _left_out(y, mark)
+    if (negative := int((values < 0).sum())) > 1:
+        notes += (f'The {negative} negative values count as classes.',)
     return Targets(_classes(y[:, 0], metric, notes), metric or 'accuracy', notes=notes)
 
 

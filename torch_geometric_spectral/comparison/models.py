@@ -37,6 +37,7 @@ class Design(NamedTuple):
     num_layers: int
     dropout: float
     one_graph: bool
+    sparse: bool  # Whether the features are mostly zero, as in a bag of words.
     mean_size: float  # The graphs' mean number of nodes, or 0 for labels on nodes.
 
 
@@ -104,16 +105,24 @@ class PropagatedMLP(Module):
     probability of Gasteiger, Bojchevski and Günnemann (2019, arXiv 1810.05997).
 
     The MLP has twice the hidden width. By default that is the paper's 64, and it gives
-    about as many parameters as ``SpatioSpectralConv`` has.
+    about as many parameters as ``SpatioSpectralConv`` has. The paper's dropout
+    of the input is for bags of words, so dense features are spared it.
     """
 
     def __init__(self, design: Design) -> None:
         super().__init__()
         self.mlp = Stack(Linear, design._replace(hidden=2 * design.hidden))
         self.appnp = APPNP(K=10, alpha=0.1, cached=design.one_graph)
+        self.dropout = design.dropout * design.sparse
 
     def forward(self, data: Data) -> Tensor:
-        return self.appnp(self.mlp(data), data.edge_index, data.edge_weight)
+        x = data.x
+        if x.is_sparse_csr:
+            x = x.clone()
+            F.dropout(x.values(), self.dropout, self.training, inplace=True)
+        else:
+            x = F.dropout(x, self.dropout, self.training)
+        return self.appnp(self.mlp(Data(x)), data.edge_index, data.edge_weight)
 
 
 class WeightedGINConv(GINConv):

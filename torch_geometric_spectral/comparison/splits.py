@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import Subset
-from torch_geometric.data import Data
 
 from .arrays import as_rows, read_array
 
 # The training, validation and test set, each as booleans [rows, splits], or as None if
 # it is to be drawn.
 Masks = list[Optional[Tensor]]
+Sets = list[tuple[str, Any]]  # The name and the value of each, as the user gave them.
 MASKS = 'train_mask', 'val_mask', 'test_mask'  # These are PyG's names for the sets.
 _SHARES = 3, 1, 1  # Drawn sets have their sizes in this proportion.
 # Data sets begin the names of the three sets with these words.
@@ -33,7 +33,7 @@ class Split(NamedTuple):
     test: Tensor
 
 
-def find_sets(holder: Any) -> list[tuple[str, Any]]:
+def find_sets(holder: Any) -> Sets:
     """Returns the name and the value of each of the three sets, from the attributes of
     a graph or a data set. A missing set has the value ``None``."""
     found = []
@@ -44,7 +44,7 @@ def find_sets(holder: Any) -> list[tuple[str, Any]]:
     return found
 
 
-def name_sets(argument: str, sets: Any) -> list[tuple[str, Any]]:
+def name_sets(argument: str, sets: Any) -> Sets:
     """As :func:`find_sets`, for a dictionary of the sets, or a list of them. A list of
     two holds the training and the test set."""
     if isinstance(sets, (list, tuple)) and len(sets) in (2, 3):
@@ -67,13 +67,16 @@ def name_sets(argument: str, sets: Any) -> list[tuple[str, Any]]:
     return [(name, sets.get(name)) for name in names]
 
 
-def read_split(split: Any, lengths: list[int]) -> Masks:
-    """Returns the masks of one split, or of a list of dictionaries with a split each.
-    :func:`read_mask` explains ``lengths``."""
-    several = (
-        isinstance(split, (list, tuple)) and split and isinstance(split[0], Mapping)
-    )
-    folds = [name_sets('split', fold) for fold in (split if several else [split])]
+def name_folds(split: Any) -> list[Sets]:
+    """Returns the sets of one split, or of a list of dictionaries with a split each."""
+    listed = isinstance(split, (list, tuple)) and len(split) > 0
+    several = listed and isinstance(split[0], Mapping)
+    return [name_sets('split', fold) for fold in (split if several else [split])]
+
+
+def read_folds(folds: list[Sets], lengths: list[int]) -> Masks:
+    """Returns masks with the columns of all folds. :func:`read_mask` explains
+    ``lengths``."""
     masks: Masks = []
     for found in zip(*folds):
         columns = [read_mask(*pair, lengths) for pair in found if pair[1] is not None]
@@ -91,9 +94,8 @@ def read_split(split: Any, lengths: list[int]) -> Masks:
 def read_mask(name: str, value: Any, lengths: list[int]) -> Tensor:
     """Returns ``[n, splits]`` booleans, from a mask whose length ``n`` is one of
     ``lengths``, or from ids below the first of them."""
-    if isinstance(value, Subset):  # This is a part that 'random_split' made.
-        of_graphs = len(value) and isinstance(value[0], Data)
-        value = value.indices if of_graphs else [value[i] for i in range(len(value))]
+    if isinstance(value, Subset):  # 'random_split' has cut a range or a list of ids.
+        value = [value[i] for i in range(len(value))]
     mask = np.atleast_1d(read_array(name, value))
     if mask.ndim <= 2 and ((mask == 0) | (mask == 1)).all():
         for rows in mask, mask.T:

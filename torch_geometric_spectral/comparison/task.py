@@ -115,7 +115,7 @@ class Task(NamedTuple):
         if one_graph:
             graph = collate([0])
             x = graph.x
-            if device.type == 'cpu' and x.count_nonzero() < _SPARSE * x.numel():
+            if device.type == 'cpu' and is_sparse(x):
                 with warnings.catch_warnings():
                     warnings.filterwarnings('ignore', 'Sparse CSR')
                     graph.x = x.to_sparse_csr()
@@ -137,6 +137,10 @@ class Task(NamedTuple):
             members = self.owner[tested[labelled[tested]]]
         trivial = self.targets.trivial(known)
         return Trial(parts[0], parts[1], parts[2], trivial, unit, members)
+
+
+def is_sparse(x: Tensor) -> bool:
+    return bool(x.count_nonzero() < _SPARSE * x.numel())
 
 
 def _chunks(split: Split, batch_size: int) -> Iterable[list[list[int]]]:
