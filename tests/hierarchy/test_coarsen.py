@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -6,6 +7,7 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.nn import max_pool
 from torch_geometric.transforms import Compose, FaceToEdge, ToSparseTensor
 
+from tests import cells
 from tests import graphs as G
 from tests import meshes as M
 from tests.standin import StandIn
@@ -16,8 +18,10 @@ from torch_geometric_spectral import (
     SurfaceConv,
     cluster_pool,
     coarsen,
+    from_meshio,
     get_level,
 )
+from torch_geometric_spectral.hierarchy.level import get_levels
 
 POOL = HierarchicalClusterPool(2, k=4)
 
@@ -116,6 +120,36 @@ def test_surfaces():
         coarsen(whole)
 
 
+def test_values_on_a_files_cells_are_left_out():
+    file = cells.grid('quad', 3)
+    file.cell_data['p'] = [np.arange(9.0)]
+    steps = Compose([AddMeshEigenbasis(4), HierarchicalClusterPool(1, surface=True)])
+    data = steps(from_meshio(file)).update({'y': torch.ones(5)})
+    for graphs in data, Batch.from_data_list([data, data]):
+        assert {'p', 'y'} & {*coarsen(graphs).keys()} == {'y'}
+
+
+def test_a_shape_gradient_is_refused():
+    data = M.blob(30)
+    data.pos.requires_grad_()
+    data = HierarchicalClusterPool(surface=True)(AddMeshEigenbasis(4)(data))
+    with pytest.raises(ValueError, match='no derivative by the shape'):
+        coarsen(data)
+    with torch.no_grad():
+        assert coarsen(data).num_nodes == 15
+
+
+def test_all_levels_are_read_with_one_wait():
+    data = HierarchicalClusterPool(surface=True)(AddMeshEigenbasis(4)(M.blob(30)))
+    expected = [get_level(data, i).pos for i in range(2)]
+    with StandIn() as gpu:
+        get_levels(data.to('cuda'), 2)
+        with gpu.count() as counts:
+            levels = get_levels(data, 2)
+        assert counts.waits == 1
+        torch.testing.assert_close([level.pos.cpu() for level in levels], expected)
+
+
 def test_a_mesh_that_holds_many_fields():
     steps = Compose([AddMeshEigenbasis(8), HierarchicalClusterPool(1, surface=True)])
     data = steps(Data(x=torch.ones(5, 60, 3)).update(M.blob(60)))
@@ -149,11 +183,13 @@ def test_a_device_is_waited_for_once(weights):
         out = data = data.clone().to('cuda')
         for step in lambda d: (get_level(d, 1), d)[1], coarsen, coarsen:
             is_finest = out is data
+            if weights == 'surface':  # A shape is copied to the host when it is new.
+                step(out)
             with gpu.count() as counts:
                 out = step(out)
             # The name of the weights lies on the device too, and is needed first.
             assert counts.waits == 1 + (weights == 'w' and is_finest), counts.explain()
-            assert weights == 'surface' or counts.bytes_to_host < 300
+            assert counts.bytes_to_host < 300
         assert_same(out.to('cpu'), expected)
         data[changed] = data[changed] // 2
         with pytest.raises(ValueError, match='stale'):

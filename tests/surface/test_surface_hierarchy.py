@@ -242,6 +242,17 @@ def test_levels_go_stale_with_their_shape():
             get_level(stale, 0)
 
 
+def test_levels_go_stale_with_their_fixed_vertices():
+    data = M.cube(3).update({'wall': M.cube(3).pos[:, 0] == 0})
+    data = AddMeshEigenbasis(4, dirichlet='wall')(data)
+    data = HierarchicalClusterPool(surface=True)(data)
+    with pytest.raises(ValueError, match='cells_to_vertices'):
+        cluster_pool(torch.ones(48, 1), get_level(data, 0))
+    data.wall = ~data.wall
+    with pytest.raises(ValueError, match='stale'):
+        get_level(data, 0)
+
+
 def test_repr_shows_the_option():
     assert repr(HierarchicalClusterPool(surface=True)).endswith(', surface=True)')
 

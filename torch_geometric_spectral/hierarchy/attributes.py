@@ -20,6 +20,7 @@ from torch_geometric.typing import SparseTensor, TensorFrame
 
 from ..basis.stored import is_basis
 from ..inputs.store import has_edges, read_store
+from ..mesh.files.record import RECORD
 from ..tracing import to_numpy
 from .stored import is_hierarchy
 
@@ -165,12 +166,16 @@ def _counts(data: Data, nodes: np.ndarray, by_graph: bool) -> np.ndarray:
         if ('index' in key or key in ('face', 'tetra'))
         and getattr(value, 'ndim', 0) == 2
     }
+    # 'from_meshio' keeps values for the file's own cells, which it may have split.
+    cells = [len(data[RECORD]['pieces'])] if RECORD in data else []
     has_matrix = has_edges(data) and 'edge_index' not in data
     if not by_graph:
         edges = [data.num_edges] if has_matrix else []
-        return np.array([[nodes.sum(), *lists.values(), *edges]]).T
+        return np.array([[nodes.sum(), *lists.values(), *cells, *edges]]).T
     rows = [nodes if len(nodes) == data.num_graphs else _batched_nodes(data)]
     rows += [_lengths(data._slice_dict[k]) for k in lists if k in data._slice_dict]
+    if cells and RECORD in data._slice_dict:
+        rows.append(_lengths(data._slice_dict[RECORD]['pieces']))
     if has_matrix:  # An adjacency matrix's slices count nodes, so its edges are read.
         graph_of_edge = to_numpy(data.batch[read_store(data, None)[0][0]])
         rows.append(np.bincount(graph_of_edge, minlength=data.num_graphs))

@@ -19,7 +19,7 @@ from ..inputs.store import adjacency_name, read_store
 from ..laplacians.laplacian import Flag
 from ..tracing import to_numpy
 from .attributes import fits_slices, graph_attributes, mark_graph_attributes
-from .level import Level, as_tensor, last_level
+from .level import Level, as_tensor, make_levels
 from .pool import cluster_pool
 from .stored import allow_edge_dropout, read_levels
 from .verify import Verified, check_device, verify, with_node_count
@@ -112,7 +112,7 @@ def coarsen(
     first = read_levels(data, attr_name)[0]
     data, device = with_node_count(data, first), first.stamp.device
     verified = verify(data, [first], attr_name, edge_dropout)
-    level, stamp = last_level(data, [first], verified), verified.stamps[0]
+    level, stamp = make_levels(data, [first], verified)[0], verified.stamps[0]
     later = _without_first(data[attr_name])
     if verified.remaining is not None and later:
         later[0] = allow_edge_dropout(later[0])

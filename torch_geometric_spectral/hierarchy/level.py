@@ -57,25 +57,41 @@ def get_level(
             (default: :obj:`"hierarchy"`)
         edge_dropout (bool, optional): As in :func:`coarsen`. (default: :obj:`False`)
     """
+    levels = _levels_up_to(data, i, attr_name)
+    verified = verify(with_node_count(data, levels[0]), levels, attr_name, edge_dropout)
+    return make_levels(data, levels, verified)[-1]
+
+
+def get_levels(data: Data, depth: int) -> list[Level]:
+    """Returns what :func:`get_level` does for each of the first ``depth`` levels. It
+    checks the hierarchy only once, and so waits once for a GPU."""
+    if depth == 0:
+        return []
+    levels = _levels_up_to(data, depth - 1, 'hierarchy')
+    verified = verify(with_node_count(data, levels[0]), levels, 'hierarchy', False)
+    return make_levels(data, levels, verified)
+
+
+def _levels_up_to(data: Data, i: int, attr_name: str) -> list[StoredLevel]:
     levels = read_levels(data, attr_name)
     if i not in range(-len(levels), len(levels)):
         raise ValueError(
             f'There is no level {i!r}: the hierarchy has {len(levels)}, counted from '
             f"0. Raise the transform's 'num_levels'."
         )
-    levels = levels[: int(i) % len(levels) + 1]
-    verified = verify(with_node_count(data, levels[0]), levels, attr_name, edge_dropout)
-    return last_level(data, levels, verified)
+    return levels[: int(i) % len(levels) + 1]
 
 
-def last_level(data: Data, levels: list[StoredLevel], verified: Verified) -> Level:
-    """Returns the last of ``levels``, which must start at level 0, as a ``Level``. The
+def make_levels(
+    data: Data, levels: list[StoredLevel], verified: Verified
+) -> list[Level]:
+    """Turns each of ``levels``, which must start at level 0, into a ``Level``. The
     positions are not stored. They are pooled from ``data.pos`` in each call, so that
     they follow an augmentation such as a random rotation."""
     pos, batch = as_tensor('pos', data.pos, levels[0].cluster.device), data.batch
     if batch is None:
         batch = torch.zeros_like(levels[0].cluster)
-    ends, weight = verified.remaining, verified.weight
+    ends, weight, out = verified.remaining, verified.weight, []
     if ends is not None:
         as_constant(check_remaining, ends, weight, batch)
     for level, stamp in zip(levels, verified.stamps):
@@ -85,7 +101,6 @@ def last_level(data: Data, levels: list[StoredLevel], verified: Verified) -> Lev
         cluster = _across_batch(level.cluster, clusters, nodes_below)
         n = int(stamp.parts.sum())
         batch = batch.new_empty(n).scatter_(0, cluster, batch)
-        ends = None if ends is None else cluster[ends]
         basis = for_pos = level.basis
         if level.basis is not None and level.is_of_shape:
             basis, for_pos = read_seams(level.basis)
@@ -93,13 +108,17 @@ def last_level(data: Data, levels: list[StoredLevel], verified: Verified) -> Lev
             rows = pos.unsqueeze(-1).flatten(1)
             means = reduce_rows(rows, cluster, n, 'mean', for_pos)
             pos = means.view(n, *pos.shape[1:])
-    if ends is None:
-        num_edges = edges_and_flags % (1 << FLAG_SHIFT)
-        ends = _across_batch(level.edges.T.contiguous(), clusters, num_edges)
-        return Level(cluster, ends, level.weight.clone(), n, batch, basis, pos)
-    weight = torch.ones_like(ends[0]) if weight is None else weight
-    ends, weight = coarse_edges(ends, weight.to(level.weight.dtype), n, stamp)
-    return Level(cluster, ends, weight, n, batch, for_any_edges(basis), pos)
+        if verified.remaining is None:
+            num_edges = edges_and_flags % (1 << FLAG_SHIFT)
+            ends = _across_batch(level.edges.T.contiguous(), clusters, num_edges)
+            weight = level.weight.clone()
+        else:
+            below = cluster[ends]
+            weight = torch.ones_like(below[0]) if weight is None else weight
+            ends, weight = coarse_edges(below, weight.to(level.weight.dtype), n, stamp)
+            basis = for_any_edges(basis)
+        out.append(Level(cluster, ends, weight, n, batch, basis, pos))
+    return out
 
 
 def _across_batch(ids: Tensor, clusters: Tensor, repeats: Tensor) -> Tensor:

@@ -2,13 +2,18 @@
 
 from torch import Tensor
 
+from ..basis.stored import CELL_VALUES, read_basis
 from .level import Level
 from .reduce import reduce_rows
 
 
-def _node_dim(x: Tensor, expected: int, which: str, level: Level) -> int:
+def _node_dim(
+    x: Tensor, expected: int, which: str, level: Level, cure: str = CELL_VALUES
+) -> int:
     """Returns the dimension of ``x`` that holds the nodes, or refuses ``x`` unless it
-    has the ``expected`` number of them. ``which`` names their level in the error."""
+    has the ``expected`` number of them. ``which`` names their level in the error, and
+    a shape's error ends with ``cure``, which is an argument since a script cannot read
+    a global string."""
     if x.device != level.cluster.device:
         raise ValueError(
             f"The level is on {level.cluster.device}, but 'x' is on {x.device}. Move "
@@ -16,10 +21,15 @@ def _node_dim(x: Tensor, expected: int, which: str, level: Level) -> int:
         )
     dim = max(x.dim() - 2, 0)
     if x.dim() == 0 or x.size(dim) != expected:
+        is_of_shape = False
+        basis = level.basis
+        if basis is not None:
+            is_of_shape = read_basis(basis).share is not None
         raise ValueError(
             f"'x' must have shape [{expected}], [{expected}, F] or [..., {expected}, "
             f'F], for the nodes of {which} (got {list(x.shape)}). Put the nodes '
             f'in the last dimension but one, and go through the levels in order.'
+            + (f' {cure}' if is_of_shape else '')
         )
     return dim
 

@@ -11,6 +11,7 @@ of a basis that was computed from the same edges as the hierarchy.
 """
 
 import copy
+from functools import partial
 from typing import Any, NamedTuple, Optional
 
 import torch
@@ -18,11 +19,14 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.typing import OptTensor
 
+from ..basis.cache import basis_cache, fingerprints
+from ..basis.derivative import follows_positions
 from ..basis.stamp import Stamp, edges_match, edges_match_as_given, offsets, read_stamp
-from ..basis.stored import is_basis, read_basis
+from ..basis.stored import StoredBasis, is_basis, read_basis
 from ..devices import to_host
 from ..inputs.store import adjacency_name, decode_weight_attr, has_edges, read_store
-from ..mesh.eigenbasis import cells_match, check_shape
+from ..mesh.derivative import check_derivative
+from ..mesh.eigenbasis import cells_match, check_shape, vertex_masks
 from ..mesh.levels import COMPARED_FIELDS, is_restriction
 from ..mesh.shape import read_cells
 from ..tracing import as_constant, to_numpy
@@ -139,41 +143,65 @@ def _holds_view(data: Data, stamp: Tensor) -> Tensor:
 
 
 def _verify_shape(data: Data, levels: list[StoredLevel], attr_name: str) -> Verified:
-    """Checks that level 0 has the checksum of the shape's cells, that it was made from
-    one of the bases in ``data``, and that this basis still fits the positions. If the
-    user has deleted the cells, the bases or the positions, their check is skipped."""
+    """Runs :func:`_compare_shape`, unless the memory cache knows that it has passed.
+    The tensors are hashed on their device, so those of a known shape stay there."""
     first, size, device = levels[0], len(levels[0].cluster), levels[0].stamp.device
     assert first.basis is not None
     cell_name = 'tetra' if 'tetra' in data else 'face'
     check_device(cell_name, getattr(data, cell_name, None), device, attr_name)
-    bases = []
+    records = [read_basis(first.basis)]
     for name, value in data:
         if is_basis(value) and (basis := read_basis(value)).gradients is not None:
             check_device(name, basis.stamp, device, attr_name)
-            bases.append(basis)
+            if follows_positions(
+                basis
+            ):  # The levels would hide a part of the gradient.
+                check_derivative(data, basis, len(levels))
+            records.append(basis)
 
-    # Everything that is compared is copied to the host in one transfer. The bases'
-    # large fields, such as the eigenvectors, are not compared, and stay on the device.
-    records = [read_basis(first.basis), *bases]
-    geometry, host_level, host_stamps, *fields = _on_host(
-        {name: getattr(data, name, None) for name in ('pos', cell_name)},
+    geometry = {name: getattr(data, name, None) for name in ('pos', cell_name)}
+    for name, mask in vertex_masks(data, size).items():
+        geometry[name] = torch.as_tensor(mask).to(device)
+    num_nodes = data.num_nodes if data.pos is None else len(data.pos)
+    # The bases' large fields, such as the eigenvectors, are not compared.
+    groups: list[dict] = [
+        geometry,
         {'cluster': first.cluster},
         {i: level.stamp for i, level in enumerate(levels)},
         *({name: getattr(r, name) for name in COMPARED_FIELDS} for r in records),
-    )
-    coarse, *bases = (record._replace(**f) for record, f in zip(records, fields))
-    stamps = [read_stamp(stamp, _OWNER) for stamp in host_stamps.values()]
-    shape, stamp = Data(**geometry), stamps[0]
+    ]
 
-    num_nodes = data.num_nodes if data.pos is None else len(data.pos)
+    def check(groups: list[dict], records: list[StoredBasis]) -> list[Stamp]:
+        compare = partial(_compare_shape, groups, records, num_nodes, cell_name)
+        values = [value for group in groups for value in group.values()]
+        if not all(value is None or isinstance(value, Tensor) for value in values):
+            return compare()  # The user has put an array in place of a tensor.
+        names = *geometry, *(record.is_view for record in records)
+        key = fingerprints([values], device)[0], names, num_nodes, device
+        return basis_cache.remember('hierarchy', key, compare)
+
+    return Verified(as_constant(check, groups, records))
+
+
+def _compare_shape(
+    groups: list[dict], records: list[StoredBasis], num_nodes: int, cell_name: str
+) -> list[Stamp]:
+    """Checks that level 0 has the checksum of the shape's cells, that it was made from
+    one of the shape's bases, and that this basis still fits the positions and the fixed
+    vertices. What the user has deleted is not checked. Returns the levels' stamps."""
+    geometry, first, host_stamps, *fields = _on_host(*groups)
+    coarse, *bases = (record._replace(**f) for record, f in zip(records, fields))
+    stamps = [read_stamp(stamp.clone(), _OWNER) for stamp in host_stamps.values()]
+    shape, stamp, size = Data(**geometry), stamps[0], len(first['cluster'])
+
     if num_nodes == size and cells_match(stamp, read_cells(shape, cell_name, size)):
-        cluster = to_numpy(host_level['cluster']) + offsets(stamp.parts, stamp.nodes)
+        cluster = to_numpy(first['cluster']) + offsets(stamp.parts, stamp.nodes)
         if not bases:
-            return Verified(stamps)
+            return stamps
         for basis in bases:
             if is_restriction(coarse, basis, cluster):
                 check_shape(shape, basis)
-                return Verified(stamps)
+                return stamps
     raise ValueError(
         'The hierarchy is stale: it was computed from other vertices, cells or modes '
         "than these. Apply 'AddMeshEigenbasis' and then 'HierarchicalClusterPool' "
@@ -186,7 +214,7 @@ def _on_host(*groups: dict) -> list[dict]:
     tensors = [
         v.detach() for group in groups for v in group.values() if isinstance(v, Tensor)
     ]
-    copies = iter(as_constant(to_host, *tensors))
+    copies = iter(to_host(*tensors))
     return [
         {key: next(copies) if isinstance(v, Tensor) else v for key, v in group.items()}
         for group in groups
