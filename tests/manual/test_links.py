@@ -1,5 +1,7 @@
 """The pages, the example and the benchmark on links and recommendation."""
 
+import csv
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -7,9 +9,10 @@ import pytest
 import torch
 from torch_geometric.nn import LightGCN
 
-from benchmarks.links import filters, lightgcn, ranking
+from benchmarks.links import filters, lightgcn, ranking, recipe
 from examples import recommend
 from tests.pages import run
+from torch_geometric_spectral import spectral_kernel
 
 
 def test_the_reference_page():
@@ -17,20 +20,36 @@ def test_the_reference_page():
     torch.testing.assert_close(names['table'][[0, 1], [33, 6]], names['pairs'])
     assert names['cosine'][0] < 0.5 < names['cosine'][1] <= 1
     assert names['scores'][1, 0] > names['scores'][1, 3] == 0
+    assert names['newcomer'][1] > names['newcomer'][3] == 0
     assert names['data'].eigenmask.shape == (34, 8)
 
 
 def test_the_tutorial():
     names = run('docs/tutorials/recommend.md')
-    assert names['recall'](names['scores']) == pytest.approx(0.41, abs=0.01)
-    assert names['recall'](names['popularity']) == pytest.approx(0.08, abs=0.01)
+    assert names['modes'] == pytest.approx(0.24, abs=0.01)
+    assert names['popularity'] == pytest.approx(0.03, abs=0.01)
+    table, top_ten = names['table'], names['top_ten']
+    assert top_ten.keys() == {*table['user']}
+    seen = {*zip(table['user'], table['item'])}
+    assert not any((u, item) in seen for u in top_ten for item in top_ten[u])
+    # Scored as if they were new, a user gets nearly the same ten.
+    scores = names['score_new']([*table['item'][42:48], 'an unknown place'])
+    assert len({*names['item_ids'][scores.topk(10).indices]} & {*top_ten['user-7']}) > 7
     assert Path('recommend.png').exists()
 
 
 @pytest.mark.slow
 def test_the_example():
-    popularity, modes, learned = recommend.main().values()
+    rows = [('user', 'item'), *recommend.check_ins(), ('Ann, "A"', 'nowhere')]
+    with open('visits.csv', 'w', newline='') as file:
+        csv.writer(file).writerows(rows)
+    results, top_ten = recommend.main('visits.csv')
+    popularity, modes, learned, solved, filtered = results.values()
     assert min(modes, learned) > 5 * popularity and learned != modes
+    assert filtered > 0.7 * solved
+    # A user who is linked to no other gets the most popular items.
+    counts = Counter(item for _, item in rows)
+    assert [counts[i] for i in top_ten['Ann, "A"']] == sorted(counts.values())[:-11:-1]
 
 
 @pytest.fixture
@@ -49,6 +68,19 @@ def test_the_benchmark_ranks_all_unknown_items(task):
     hits = (scores.topk(20).indices[user] == item[:, None]).any(1).float()
     expected = (user.bincount(hits) / user.bincount())[users].mean()
     assert recall == pytest.approx(float(expected), abs=1e-5)
+
+
+def test_filtering_a_users_items_is_the_kernel_after_one_hop(task):
+    modes, users = recipe.Modes(task, 8), task.wanted[0].unique()
+    filtered = modes.of_items(task.known, 3, 0.5)
+    hop = spectral_kernel(
+        modes.basis, lambda v: (1 - v) * (-3 * v).exp(), users[:, None], modes.items
+    )
+    expected = hop * (task.degree()[users, None] + 4).sqrt() * modes.degree.sqrt()
+    torch.testing.assert_close(filtered(users), expected, atol=1e-4, rtol=1e-3)
+    best = ranking.best_items(task, filtered, users, 20)
+    pygs = ranking.metrics_of(best, ranking.pairs_of(task.wanted, users))['nDCG@10']
+    assert recipe.ndcg(task, filtered, users).mean() == pytest.approx(pygs, abs=1e-4)
 
 
 def test_the_benchmarks_hops_are_chebyshev_polynomials(task):
