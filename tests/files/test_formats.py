@@ -18,9 +18,9 @@ from torch_geometric_spectral import (
     SpectralUNet,
     coarsen,
     fixed_vertices,
+    from_meshio,
+    to_meshio,
 )
-from torch_geometric_spectral.mesh.files.read import from_meshio
-from torch_geometric_spectral.mesh.files.write import to_meshio
 
 FORMATS = {'vtu': 'vtu', 'vtk': 'vtk', 'vtk42': 'vtk', 'gmsh22': 'msh', 'gmsh': 'msh'}
 # meshio has no name in Abaqus files for these, or cannot read the name that it writes.

@@ -9,9 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import cells as C
-from torch_geometric_spectral import AddMeshEigenbasis
-from torch_geometric_spectral.mesh.files.read import from_meshio
-from torch_geometric_spectral.mesh.files.write import to_meshio
+from torch_geometric_spectral import AddMeshEigenbasis, from_meshio, to_meshio
 
 seeds = st.integers(0, 2**32 - 1)
 # Each list holds types whose sides fit together, as neighbouring boxes of a grid.
@@ -134,12 +132,21 @@ def test_a_comb_with_nodes_along_its_straight_sides():
     assert C.sizes(data).min() > 0.49 and C.sizes(data).sum() == pytest.approx(119)
 
 
-def test_a_prism_on_a_quad_that_is_not_convex():
-    for angle in np.arange(8) * np.pi / 4:
-        z = np.array([0, 2 - 1j, 0.8, 2 + 1j]) * np.exp(1j * angle)
-        points = [[p.real, p.imag, height] for height in (0, 1) for p in z]
-        size = C.sizes(from_meshio(meshio.Mesh(points, {'hexahedron': [range(8)]})))
-        assert size.min() > 0 and size.sum() == pytest.approx(0.8)
+def test_warped_cells_do_not_fold():
+    mesh, rng = C.grid('hexahedron', 12), np.random.default_rng(0)
+    inner = (mesh.points > 0) & (mesh.points < 1)
+    mesh.points += inner * rng.uniform(-0.32, 0.32, inner.shape) / 12
+    other, new = C.renumbered(mesh, rng)
+    C.assert_fills_the_box(data := from_meshio(other))
+    assert pieces(from_meshio(mesh), new) == pieces(data)
+
+
+@pytest.mark.parametrize('n, side', [(2, -1), (2, 1), (12, 1)])
+def test_columns_on_quads_that_are_not_convex(n, side):
+    mesh = C.grid('hexahedron', n)
+    odd = (np.rint(n * mesh.points[:, :2]) % 2 == 1).all(axis=1)
+    mesh.points[odd, :2] += np.array([1, side]) * 0.65 / n
+    C.assert_fills_the_box(from_meshio(mesh))
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,7 @@ from torch.testing import assert_close
 from torch_geometric.data import Batch, Data
 
 from tests import cells as C
-from torch_geometric_spectral.mesh.files.read import from_meshio
-from torch_geometric_spectral.mesh.files.values import (
-    cells_to_vertices,
-    vertices_to_cells,
-)
+from torch_geometric_spectral import cells_to_vertices, from_meshio, vertices_to_cells
 
 
 def graded(kind, n=3):

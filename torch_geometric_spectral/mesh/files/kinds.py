@@ -11,6 +11,7 @@ Site = tuple[int, ...]
 
 _MOST_CORNERS = 10_000  # The time to split a polygon grows with the square of this.
 _SAMPLE = 1000  # The order of the middles is read from about so many cells.
+_ROUNDING = 1e-9  # A fold below this share of its cell may be due to rounding.
 
 
 class Family(NamedTuple):
@@ -34,6 +35,10 @@ class Block(NamedTuple):
     corner: np.ndarray  # [C, corners]
     middle: dict[Site, np.ndarray]  # The node at a site of each cell, or -1 for none.
 
+    def rows(self, mask: np.ndarray) -> 'Block':
+        middle = {at: node[mask] for at, node in self.middle.items()}
+        return Block(self.family, self.ids[mask], self.corner[mask], middle)
+
 
 class Pieces(NamedTuple):
     """The triangles or tetrahedra into which some cells were split."""
@@ -43,11 +48,11 @@ class Pieces(NamedTuple):
     size: np.ndarray  # [S]: the area or volume, with the sign of the orientation.
 
     def folds(self) -> np.ndarray:
-        """Returns for each cell the size of its pieces that are inside out, as a share
-        of the whole. Such a *fold* arises only in a badly distorted cell."""
+        """Returns for each cell the size of its pieces that are inside out. Such a
+        *fold* arises only in a distorted cell."""
         size = np.bincount(self.parent, np.abs(self.size))
-        signed = np.bincount(self.parent, self.size)
-        return (size - np.abs(signed)) / 2 / (size.sum() or 1)
+        fold = (size - np.abs(np.bincount(self.parent, self.size))) / 2
+        return np.where(fold > _ROUNDING * size, fold, 0)
 
 
 def join(parts: list[Pieces]) -> Pieces:
@@ -107,7 +112,7 @@ _OTHER_NAMES = {
 _ROW_BY_ROW = [0, 1, 3, 2, 4, 5, 7, 6]
 
 
-def family_of(name: str, width: int) -> Family:
+def _family(name: str, width: int) -> Family:
     """Returns the family of a meshio type with ``width`` nodes, or refuses the type."""
     stem = _OTHER_NAMES.get(name, name.rstrip(string.digits))
     if stem == 'polygon':
@@ -118,17 +123,21 @@ def family_of(name: str, width: int) -> Family:
             )
         return _polygon(width)
     if stem not in _FAMILIES or width - _FAMILIES[stem].corners not in _MIDDLES[stem]:
-        raise ValueError(
-            f'Cells of the type {name!r:.40} cannot be taken. Export the mesh with '
-            f'triangles, quads, polygons, tetrahedra, hexahedra, wedges or pyramids, '
-            f'of first or second order.'
-        )
+        raise unknown_type(name)
     return _FAMILIES[stem]
+
+
+def unknown_type(name: str) -> ValueError:
+    return ValueError(
+        f'Cells of the type {name!r:.40} cannot be taken. Export the mesh with '
+        f'triangles, quads, polygons, tetrahedra, hexahedra, wedges or pyramids, of '
+        f'first or second order.'
+    )
 
 
 def make_block(name: str, nodes: np.ndarray, ids: np.ndarray, pos: np.ndarray) -> Block:
     """Sorts the ``nodes`` ``[C, width]`` of one type into corners and middles."""
-    family = family_of(name, nodes.shape[1])
+    family = _family(name, nodes.shape[1])
     corner, extra = np.split(nodes, [family.corners], axis=1)
     if name in ('pixel', 'voxel'):
         corner = corner[:, _ROW_BY_ROW[: family.corners]]

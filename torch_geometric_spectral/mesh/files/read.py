@@ -10,7 +10,7 @@ from torch_geometric.data import Data
 
 from ..shape import VolumeData, distinct_rows, read_shape
 from .groups import BOOKKEEPING, PHYSICAL, read_groups
-from .kinds import family_of, make_block
+from .kinds import make_block, unknown_type
 from .names import attribute_names
 from .record import RECORD, FileBlock, make_record
 from .split import split
@@ -90,14 +90,13 @@ def from_meshio(mesh: Any, *, groups: Optional[Iterable[str]] = None) -> Data:
 
 def _read_blocks(mesh: Any, num_points: int) -> list[FileBlock]:
     """Returns the mesh's blocks with ids in int64, or refuses them."""
-    dim = max((block.dim for block in mesh.cells if len(block.data)), default=0)
     blocks = []
     for block in mesh.cells:
         if len(block.data) == 0:
             blocks.append(FileBlock(block.type, np.zeros((0, 0), np.int64), block.dim))
             continue
-        if block.dim == dim > 0:  # This refuses other types, before they are read.
-            family_of(block.type, len(block.data[0]))
+        if block.type.startswith('polyhedron'):  # Its ragged faces make no array.
+            raise unknown_type(block.type)
         nodes = np.asarray(block.data)
         are_ids = nodes.dtype.kind in 'iu' and nodes.ndim == 2
         if not are_ids or nodes.min() < 0 or nodes.max() >= num_points:

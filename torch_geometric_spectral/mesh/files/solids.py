@@ -13,7 +13,7 @@ get the same diagonals, and so do the top and bottom of a thin, warped cell, who
 pieces would otherwise fold.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import reduce
 
 import numpy as np
@@ -22,39 +22,91 @@ from ..shape import norm
 from .kinds import PYRAMID, TETRA, Block, Family, Pieces, Site, around, join, site
 
 _CHUNK = 2**13  # So many cells are treated at a time, which keeps them in the cache.
-_ROUNDING = 1e-9  # A smaller share of the volume in folds may be due to rounding.
+_HOPELESS = 0.45  # No order mends a mesh with this share of its volume in folds.
+_PATIENCE = 30  # The search for a better order ends after so many fruitless shuffles.
 
 
 def split_solids(
     blocks: list[Block], pos: np.ndarray, height: np.ndarray
 ) -> tuple[Pieces, np.ndarray]:
-    """Returns the pieces of all blocks, and each node's place in the order. We take the
-    first of up to three splits that has no fold, or else the one that folds least."""
+    """Returns the pieces of all blocks, and each node's place in the order."""
     role, key = _precedence(blocks, pos, height)
+    order = _Order(np.lexsort((key, -role)))
     coordinates = np.ascontiguousarray(pos.T)
-    tried: list[tuple[np.ndarray, Pieces, np.ndarray]] = []
 
-    def succeeds(cells: list[Block], role: np.ndarray) -> bool:
-        order = np.lexsort((key, -role))
-        # The last entry serves the id -1, so that a missing middle never leads.
-        place = np.full(len(order) + 1, len(order))
-        place[order] = np.arange(len(order))
-        pieces = join([p for b in cells for p in _pull(b, order, place, coordinates)])
-        tried.append((pieces.folds(), pieces, place))
-        return tried[-1][0].sum() <= _ROUNDING
+    def pull(cells: list[Block]) -> Pieces:
+        return join([part for b in cells for part in _pull(b, order, coordinates)])
 
     # Cutting off the corners gives shorter edges, but can fold a thin, curved cell.
     can_cut = all(map(_has_middles_on_edges_only, blocks))
-    if not (can_cut and succeeds([p for b in blocks for p in _cut_corners(b)], role)):
-        if not succeeds(blocks, role):
-            # A face that is not convex must be split from its reflex corner.
-            reflex = np.zeros(len(pos), dtype=bool)
-            for block in blocks:
-                folded = block.corner[tried[-1][0][block.ids] > 0]
-                reflex[_reflex_corners(block.family, folded, pos)] = True
-            if reflex.any():
-                succeeds(blocks, role + reflex / 2)
-    return min(tried, key=lambda result: result[0].sum())[1:]
+    ways = [lambda cells: pull([p for b in cells for p in _cut_corners(b)])] * can_cut
+    tried = []
+    for way in [*ways, pull]:
+        pieces = way(blocks)
+        folds = pieces.folds()
+        if not 0 < folds.sum() < _HOPELESS * np.abs(pieces.size).sum():
+            return pieces, order.place
+        tried.append((folds, way))
+    folds, way = min(tried, key=lambda attempt: attempt[0].sum())
+    # A face that is not convex must be split from its reflex corner.
+    for block in blocks:
+        role[_reflex_corners(block.rows(folds[block.ids] > 0), pos)] = 0.5
+    order.put(np.arange(len(pos)), np.lexsort((key, -role)))
+    _unfold(blocks, way, order, role)
+    return way(blocks), order.place
+
+
+class _Order:
+    """The node at each place of the order, and the place of each node."""
+
+    def __init__(self, node: np.ndarray) -> None:
+        # The last place serves the id -1, so that a missing middle never leads.
+        self.node, self.place = node, np.full(len(node) + 1, len(node))
+        self.put(np.arange(len(node)), node)
+
+    def put(self, places: np.ndarray, nodes: np.ndarray) -> None:
+        self.node[places], self.place[nodes] = nodes, places
+
+
+def _unfold(
+    blocks: list[Block],
+    way: Callable[[list[Block]], Pieces],
+    order: _Order,
+    role: np.ndarray,
+) -> None:
+    """Changes the order so that fewer cells fold when they are split in this way.
+
+    A cell that is strongly warped folds under some orders and not under others. So we
+    shuffle the nodes of the folded cells, each within its role, until none is left
+    (Moser and Tardos, "A constructive proof of the general Lovász local lemma", 2010).
+    If that fails, the best order that was seen stays.
+    """
+    rng, folds = np.random.default_rng(0), way(blocks).folds()
+    least, best, patience = folds.sum(), order.node.copy(), _PATIENCE
+    while patience and folds.any():
+        moved = np.zeros(len(order.place), dtype=bool)
+        for block in blocks:
+            folded = block.rows(folds[block.ids] > 0)
+            moved[np.column_stack([folded.corner, *folded.middle.values()])] = True
+        places = np.sort(order.place[:-1][moved[:-1]])
+        nodes = order.node[places]
+        order.put(places, nodes[np.lexsort((rng.random(len(nodes)), -role[nodes]))])
+        near = [block.rows(moved[block.corner].any(axis=1)) for block in blocks]
+        ids = np.concatenate([block.ids for block in near])
+        folds[ids] = way([block for block in near if len(block.ids)]).folds()[ids]
+        patience = _PATIENCE if folds.sum() < 0.9 * least else patience - 1
+        if folds.sum() < least:
+            least, best = folds.sum(), order.node.copy()
+    order.put(np.arange(len(best)), best)
+
+
+def _reflex_corners(block: Block, pos: np.ndarray) -> np.ndarray:
+    """Returns the nodes at which a face of these cells has an angle above 180°."""
+    faces = np.array(block.family.quads, dtype=int)
+    quad = block.corner[:, faces].reshape(-1, 4)
+    side = pos[np.roll(quad, -1, axis=1)] - pos[quad]
+    turn = np.cross(np.roll(side, 1, axis=1), side)
+    return quad[np.einsum('qcd,qd->qc', turn, turn.sum(axis=1)) < 0]
 
 
 def _has_middles_on_edges_only(block: Block) -> bool:
@@ -127,9 +179,7 @@ def _flags(family: Family) -> tuple[list[Site], np.ndarray, np.ndarray]:
     return sites, np.transpose(flags), np.transpose(oriented)
 
 
-def _pull(
-    block: Block, order: np.ndarray, place: np.ndarray, coordinates: np.ndarray
-) -> Iterator[Pieces]:
+def _pull(block: Block, order: _Order, coordinates: np.ndarray) -> Iterator[Pieces]:
     """Splits a block. Its pieces are the flags whose four leads all differ."""
     if block.family is TETRA and not block.middle:
         yield Pieces(block.corner.T, block.ids, _volumes(coordinates, block.corner.T))
@@ -138,9 +188,9 @@ def _pull(
     inner = [[i for i, s in enumerate(sites) if set(s) < set(at)] for at in sites]
     for start in range(0, len(block.ids), _CHUNK):
         rows = slice(start, start + _CHUNK)
-        leads = [*place[block.corner[rows].T]]
+        leads = [*order.place[block.corner[rows].T]]
         for at, within in [*zip(sites, inner)][len(leads) :]:
-            own = [place[block.middle[at][rows]]] if at in block.middle else []
+            own = [order.place[block.middle[at][rows]]] if at in block.middle else []
             leads.append(reduce(np.minimum, own + [leads[i] for i in within]))
         lead = np.stack(leads)
         keep = np.stack(
@@ -152,7 +202,7 @@ def _pull(
         keep[0] |= ~keep.any(axis=0)  # A cell that has collapsed keeps one flat piece.
         cell, flag = np.divmod(np.flatnonzero(keep.T), len(keep))
         starts = oriented * lead.shape[1]
-        simplex = order[lead].take(starts.take(flag, axis=1) + cell)
+        simplex = order.node[lead].take(starts.take(flag, axis=1) + cell)
         yield Pieces(simplex, block.ids[rows][cell], _volumes(coordinates, simplex))
 
 
@@ -161,11 +211,3 @@ def _volumes(coordinates: np.ndarray, simplex: np.ndarray) -> np.ndarray:
     x, y, z = (axis.take(simplex[1:]) - axis.take(simplex[0]) for axis in coordinates)
     terms = (x[i - 2] * (y[i - 1] * z[i] - y[i] * z[i - 1]) for i in range(3))
     return reduce(np.add, terms) / 6
-
-
-def _reflex_corners(family: Family, corner: np.ndarray, pos: np.ndarray) -> np.ndarray:
-    """Returns the nodes at which a face of these cells has an angle above 180°."""
-    quad = corner[:, np.array(family.quads, dtype=int).reshape(-1, 4)].reshape(-1, 4)
-    side = pos[np.roll(quad, -1, axis=1)] - pos[quad]
-    turn = np.cross(np.roll(side, 1, axis=1), side)
-    return quad[np.einsum('qcd,qd->qc', turn, turn.sum(axis=1)) < 0]

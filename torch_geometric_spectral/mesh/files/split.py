@@ -27,7 +27,7 @@ def split(blocks: list[Block], pos: np.ndarray) -> tuple[np.ndarray, np.ndarray]
             pieces = join([pieces, *_seals(blocks, place)])
     else:
         pieces = join([split_polygons(block, pos, height) for block in blocks])
-    folds = pieces.folds()
+    folds = pieces.folds() / (np.abs(pieces.size).sum() or 1)
     if folds.sum() > _MOST_FOLDED:
         worst = pos[pieces.simplex[:, pieces.parent == folds.argmax()]].mean((0, 1))
         raise ValueError(
