@@ -49,7 +49,7 @@ def test_the_table_repeats_and_nothing_else_changes(capsys):
     )
     assert capsys.readouterr().err == ''
     assert [row.parameters for row in result[:3]] == [0, 227, 227]
-    assert result[0].mean == pytest.approx(100 / 3) and len(result) == 8
+    assert result[0].mean == pytest.approx(100 / 3) and len(result) == 9
     assert result[1].spread == pytest.approx(np.std(result[1].scores, ddof=1))
     lines = str(result).splitlines()
     assert lines[1].split() == ['Trivial', '33.3', '±', '0.0', '0', '0.0']

@@ -83,7 +83,9 @@ def test_graphs_with_names_and_features_in_a_frame():
     assert task.graphs[0].x.tolist() == [[1], [2.5]]
     rare = read(['fraud'] * 5 + ['sound'] * 25, 'f1')
     assert rare.positive == 0 and "'fraud'" in rare.notes[0]
-    assert rare.score(torch.tensor([[1.0, 0]]).expand(30, 2), rare.y, 1) == pytest.approx(100 * 2 / 7)
+    assert rare.score(
+        torch.tensor([[1.0, 0]]).expand(30, 2), rare.y, 1
+    ) == pytest.approx(100 * 2 / 7)
 
 
 @pytest.mark.parametrize(

@@ -2,20 +2,19 @@ import numpy as np
 import pytest
 import torch
 from torch_geometric.data import Batch
-from torch_geometric.nn import GCNConv, GINConv, LabelPropagation
+from torch_geometric.nn import APPNP, GCNConv, GINConv, LabelPropagation
 
 from tests import graphs as G
-from tests.comparison.cases import NAN, quick, ring, scores
-from torch_geometric_spectral.comparison.models import WeightedGINConv
+from tests.comparison.cases import NAN, parts, quick, ring, scores
+from torch_geometric_spectral.comparison.models import Design, WeightedGINConv, networks
 from torch_geometric_spectral.comparison.propagation import propagate_labels
 from torch_geometric_spectral.comparison.targets import Targets
 from torch_geometric_spectral.comparison.task import read_task
 
 
 def plain(data):
-    return read_task(
-        data.update({'y': torch.rand(data.num_nodes)}), None, 'edge_weight'
-    )[0][0]
+    data.y = torch.rand(data.num_nodes)
+    return read_task(data, None, 'edge_weight').graphs[0]
 
 
 def propagated(data, rows, y, metric):
@@ -27,8 +26,8 @@ def test_each_kind_of_task_gets_its_rivals():
     def rivals(data):
         return [row.name for row in quick(data, epochs=1)[6:]]
 
-    assert rivals(ring()) == ['APPNP', 'LabelPropagation']
-    assert rivals([ring() for _ in range(5)]) == ['APPNP']
+    assert rivals(ring()) == ['APPNP', 'APPNP, K=50', 'LabelPropagation']
+    assert rivals([ring() for _ in range(5)]) == ['APPNP', 'APPNP, K=50']
     assert rivals([ring(y=i % 2) for i in range(5)]) == ['GIN']
 
 
@@ -47,6 +46,18 @@ def test_self_loops_do_not_drown_the_light_part_of_a_graph():
     graph = plain(data.clone().update({'edge_weight': weight}))
     out = conv(x, graph.edge_index, graph.edge_weight)
     assert torch.allclose(out, conv(x, data.edge_index), atol=1e-6)
+
+
+def test_appnp_and_its_gradient_are_pygs():
+    data = G.tree(30).update({'x': torch.eye(30), 'y': torch.arange(30) % 2})
+    graph, weights = parts(data)[0][0].input, torch.randn(30, 2)
+    net = networks(Design(30, 4, 2, 2, 0.5, True, True, 0), 4)['APPNP']().eval()
+    outs = net(graph), APPNP(10, 0.1)(net.mlp(graph), data.edge_index)
+    first = next(net.parameters())
+    grads = [torch.autograd.grad(out, first, weights)[0] for out in outs]
+    assert torch.allclose(*outs, atol=1e-5) and torch.allclose(*grads, atol=1e-5)
+    net.train()(graph)  # The dropout of the input must not touch the shared features.
+    assert torch.equal(graph.x.to_dense(), data.x)
 
 
 def test_gin_is_pygs_without_weights():

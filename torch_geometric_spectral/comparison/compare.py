@@ -52,11 +52,11 @@ def compare(
 
     Trains an MLP, :obj:`GCNConv`, :class:`SpectralBrunaConv`, and
     :class:`SpatioSpectralConv` with and without its spectral term, in one untuned
-    network and on the same splits. Labels on nodes add :obj:`APPNP`, and
-    :obj:`LabelPropagation` if the split is by node. Labels on graphs add GIN. A further
-    row scores a constant prediction: the commonest class or the median. The data and
-    the global random state stay as they were. :doc:`choosing` explains the models and
-    the verdict.
+    network and on the same splits. Labels on nodes add :obj:`APPNP` with 10 and with 50
+    steps, and :obj:`LabelPropagation` if the split is by node. Labels on graphs add
+    GIN. A further row scores a constant prediction: the commonest class or the median.
+    The data and the global random state stay as they were. :doc:`choosing` explains the
+    models and the verdict.
 
     Without :obj:`split`, it takes the graphs' :obj:`train_mask`, :obj:`val_mask` and
     :obj:`test_mask`, or :obj:`train_idx` and the like, or a data set's

@@ -21,6 +21,7 @@ from torch_geometric.nn import (
 
 from ..nn.spatio_spectral_conv import SpatioSpectralConv
 from ..nn.spectral_bruna_conv import SpectralBrunaConv
+from ..tracing import LinearMap, without_autocast
 
 Layer = Callable[[int, int], Module]  # It takes the input and the output width.
 # These models use the eigenbasis. The others are their rivals.
@@ -53,8 +54,15 @@ def networks(design: Design, k: int) -> dict[str, Callable[[], Module]]:
         'SpatioSpectralConv': partial(SpatioSpectralConv, k=k),
     }
     stacks = {name: partial(Stack, layer, design) for name, layer in layers.items()}
-    name, rival = ('GIN', GIN) if design.mean_size else ('APPNP', PropagatedMLP)
-    return {**stacks, name: partial(rival, design)}
+    if design.mean_size:
+        return {**stacks, 'GIN': partial(GIN, design)}
+    # The first APPNP is its paper's. It averages over a few hops, so the modes would
+    # beat it wherever a wider average is all that a task needs.
+    return {
+        **stacks,
+        'APPNP': partial(PropagatedMLP, design, steps=10, alpha=0.1),
+        'APPNP, K=50': partial(PropagatedMLP, design, steps=50, alpha=0.01),
+    }
 
 
 class Readout(Module):
@@ -101,18 +109,18 @@ class Stack(Module):
 
 
 class PropagatedMLP(Module):
-    """An MLP whose outputs are spread by APPNP, with the ten steps and the teleport
-    probability of Gasteiger, Bojchevski and Günnemann (2019, arXiv 1810.05997).
+    """An MLP whose outputs are spread by APPNP (Gasteiger, Bojchevski and Günnemann
+    2019, arXiv 1810.05997), with the teleport probability ``alpha``.
 
     The MLP has twice the hidden width. By default that is the paper's 64, and it gives
     about as many parameters as ``SpatioSpectralConv`` has. The paper's dropout
     of the input is for bags of words, so dense features are spared it.
     """
 
-    def __init__(self, design: Design) -> None:
+    def __init__(self, design: Design, steps: int, alpha: float) -> None:
         super().__init__()
         self.mlp = Stack(Linear, design._replace(hidden=2 * design.hidden))
-        self.appnp = APPNP(K=10, alpha=0.1, cached=design.one_graph)
+        self.appnp = APPNP(steps, alpha, normalize=False)
         self.dropout = design.dropout * design.sparse
 
     def forward(self, data: Data) -> Tensor:
@@ -122,7 +130,14 @@ class PropagatedMLP(Module):
             F.dropout(x.values(), self.dropout, self.training, inplace=True)
         else:
             x = F.dropout(x, self.dropout, self.training)
-        return self.appnp(self.mlp(Data(x)), data.edge_index, data.edge_weight)
+
+        # The propagation is a symmetric linear map, so it is its own backward pass.
+        # That is several times faster than differentiating each step.
+        def propagate(h: Tensor, transposed: bool) -> Tensor:
+            with without_autocast(h):
+                return self.appnp(h.contiguous(), data.normalised)
+
+        return LinearMap.apply(self.mlp(Data(x)).float(), propagate, False)
 
 
 class WeightedGINConv(GINConv):

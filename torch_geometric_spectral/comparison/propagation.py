@@ -1,4 +1,5 @@
-"""Label propagation, the rival that uses the training labels and no features."""
+"""Label propagation, the rival that uses the training labels and no features, and the
+matrix along which APPNP propagates."""
 
 import warnings
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.nn import LabelPropagation
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import remove_self_loops, to_torch_csr_tensor
 
 from .targets import Targets
@@ -43,15 +45,13 @@ def propagate_labels(
     fixed = torch.zeros_like(start, dtype=torch.bool)
     fixed[rows] = torch.cat([is_known, known.bool()], dim=1)
     edge_index, weight = remove_self_loops(graph.edge_index, graph.edge_weight)
+    # PyG normalises the weights of a matrix, but not those of an edge list.
+    matrix = _matrix(edge_index, weight.double(), graph.num_nodes)
 
     for alpha, steps in _SETTINGS:
         model = LabelPropagation(min(steps, graph.num_nodes), alpha)
-        with warnings.catch_warnings():
-            warnings.filterwarnings('ignore', 'Sparse (CSR|invariant)')
-            # PyG normalises the weights of a matrix, but not those of an edge list.
-            matrix = to_torch_csr_tensor(edge_index, weight.double(), graph.num_nodes)
-            restored = fixed & (alpha == 1)
-            out = model(start, matrix, post_step=partial(torch.where, restored, start))
+        restore = partial(torch.where, fixed & (alpha == 1), start)
+        out = model(start, matrix, post_step=restore)
         total, mass = out.tensor_split([y.size(1)], dim=1)
         # A node that no label reaches gets the mean of all training labels.
         mean = (total / mass).where(mass > 0, y.nanmean(dim=0).nan_to_num())
@@ -59,3 +59,16 @@ def propagate_labels(
             yield mean
         else:
             yield mean.log() if targets.y.dim() == 1 else mean.clamp(max=1).logit()
+
+
+def normalised_adjacency(graph: Data) -> Tensor:
+    """Returns the matrix of ``GCNConv``, for a graph that has its self-loops."""
+    n = graph.num_nodes
+    edges = gcn_norm(graph.edge_index, graph.edge_weight, n, add_self_loops=False)
+    return _matrix(edges[0], edges[1], n)
+
+
+def _matrix(edge_index: Tensor, weight: Tensor, n: int) -> Tensor:
+    with warnings.catch_warnings():
+        warnings.filterwarnings('ignore', 'Sparse (CSR|invariant)')
+        return to_torch_csr_tensor(edge_index, weight, n)

@@ -18,6 +18,7 @@ from ..inputs.store import read_graph
 from .arrays import as_rows, has_text, read_array
 from .collection import read_collection
 from .labels import read_targets
+from .propagation import normalised_adjacency
 from .splits import Masks, Split, draw_split
 from .targets import Targets
 from .training import Examples
@@ -110,6 +111,8 @@ class Task(NamedTuple):
         def collate(ids: list[int]) -> Data:
             batch = Batch.from_data_list([self.graphs[i] for i in ids])
             batch.x = ((batch.x - shift) / scale).float()
+            if self.on_nodes:
+                batch.normalised = normalised_adjacency(batch)  # APPNP needs this.
             return batch.to(device)
 
         if one_graph:
