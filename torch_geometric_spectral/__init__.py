@@ -20,6 +20,7 @@ from .mesh.files.read import from_meshio
 from .mesh.files.values import cells_to_vertices, vertices_to_cells
 from .mesh.files.write import to_meshio
 from .mesh.shape import VolumeData
+from .nn.galerkin_conv import GalerkinConv
 from .nn.locally_connected_conv import LocallyConnectedConv
 from .nn.spatio_spectral_conv import SpatioSpectralConv
 from .nn.spatio_spectral_net import SpatioSpectralNet
@@ -44,6 +45,7 @@ __all__ = [
     'AddLaplacianEigenbasis',
     'AddMeshEigenbasis',
     'AddSpectralEncoding',
+    'GalerkinConv',
     'HierarchicalClusterPool',
     'Level',
     'LocallyConnectedConv',

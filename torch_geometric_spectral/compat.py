@@ -21,6 +21,8 @@ from .inputs.adjacency import edge_list
 from .lookup.find import get_basis
 from .lookup.request import Edges, Request
 from .mesh.shape import VolumeData
+from .nn import spectral_unet
+from .nn.field_block import FieldBlock
 from .nn.locally_connected_conv import LocallyConnectedConv
 from .nn.spatio_spectral_conv import SpatioSpectralConv
 from .nn.spectral_bruna_conv import SpectralBrunaConv
@@ -81,6 +83,19 @@ _migrate(
     SpectralBrunaConv, lambda old: old | {'fuse': False, 'hops': int(old['local'])}
 )
 _migrate(SpatioSpectralConv, lambda old: old | {'fuse': False})
+
+# The blocks of 'SpectralUNet' once had another name and no optional terms, and the
+# network did not carry values inside from fixed vertices.
+vars(spectral_unet)['_Block'] = FieldBlock
+_TERMS = {'drift', 'flux', 'local', 'medium'}
+_FIELDS = {'num_modes': None, 'directional': False, 'local': False, 'medium': False}
+_migrate(
+    FieldBlock, lambda old: old | {n: None for n in _TERMS - old['_modules'].keys()}
+)
+_migrate(
+    spectral_unet.SpectralUNet,
+    lambda old: _FIELDS | old | {'_buffers': {'extended': None} | old['_buffers']},
+)
 
 
 # A script or export that was saved with format 2 calls the custom op 'resolve', and

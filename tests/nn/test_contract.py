@@ -91,6 +91,7 @@ STAR, CAP, SCATTERED = G.star(9), M.octahedron(), M.octahedron([(2, 2, 2)])
 CAP.face = CAP.face[:, 1:]  # With a face removed, it has a boundary to fix.
 GRAPHS, DIRECTED = graphs(), graphs(symmetrize=True)
 MESHES = Inputs(M.blob, [CAP, M.union(M.blob(30), SCATTERED)], S.AddMeshEigenbasis)
+SHEETS = Inputs(lambda n: M.sheet(2 * n), [CAP], partial(S.AddMeshEigenbasis, dirichlet=True))
 ONE_GRAPH = Inputs(lambda n: STAR, [], S.AddLaplacianEigenbasis)
 
 
@@ -102,7 +103,7 @@ class Case:
     inputs: Inputs
     one_graph: bool = False  # It is built on a graph, and refuses any other size.
     pooled: bool = False  # It follows a hierarchy, whose clusters depend on node order.
-    no_programs: bool = False  # It refuses scripts and exports, and compiles in pieces.
+    takes_data: bool = False  # It refuses scripts, compiles in pieces, and exports a fixed mesh.
 
 
 # Each case stays on one line, however long.
@@ -121,11 +122,14 @@ CASES = {
     'bruna net': Case(lambda c: S.SpectralBrunaNet(c, 4, 2, k=6, jk='cat', norm='layer_norm', norm_kwargs={'mode': 'node'}), GRAPHS),
     'spatio net': Case(lambda c: S.SpatioSpectralNet(c, 4, 2, k=6, jk='cat', edge_dim=2), DIRECTED),
     'surface net': Case(lambda c: S.SurfaceNet(c, 6, 1, 4, k=6), MESHES),
-    'unet': Case(lambda c: S.SpectralUNet(c, 8, 4, num_layers=1), GRAPHS, no_programs=True),
-    'unet, graphs': Case(lambda c: S.SpectralUNet(c, 8, 4, 2), graphs(pooled=True), pooled=True, no_programs=True),
-    'unet, named weights': Case(lambda c: S.SpectralUNet(c, 8, 4, 2, gradients=False), graphs(pooled=True, normalization=None, weight_attr='edge_attr'), pooled=True, no_programs=True),
-    'unet, meshes': Case(lambda c: S.SpectralUNet(c, 8, 4, 2), pooled_shapes(M.sheet, CAP, dirichlet=True), pooled=True, no_programs=True),
-    'unet, volumes': Case(lambda c: S.SpectralUNet(c, 8, 4, 2), pooled_shapes(M.lump, M.cube(3), mass='consistent'), pooled=True, no_programs=True),
+    'unet': Case(lambda c: S.SpectralUNet(c, 8, 4, num_layers=1), GRAPHS, takes_data=True),
+    'unet, graphs': Case(lambda c: S.SpectralUNet(c, 8, 4, 2), graphs(pooled=True), pooled=True, takes_data=True),
+    'unet, named weights': Case(lambda c: S.SpectralUNet(c, 8, 4, 2, gradients=False), graphs(pooled=True, normalization=None, weight_attr='edge_attr'), pooled=True, takes_data=True),
+    'unet, meshes': Case(lambda c: S.SpectralUNet(c, 8, 4, 2), pooled_shapes(M.sheet, CAP, dirichlet=True), pooled=True, takes_data=True),
+    'unet, volumes': Case(lambda c: S.SpectralUNet(c, 8, 4, 2), pooled_shapes(M.lump, M.cube(3), mass='consistent'), pooled=True, takes_data=True),
+    'unet, all terms': Case(lambda c: S.SpectralUNet(c, 8, 4, num_layers=1, directional=True, local=True, medium=True), SHEETS, takes_data=True),
+    'unet, all terms, pooled': Case(lambda c: S.SpectralUNet(c, 4, 4, 1, num_layers=3, gradients=False, directional=True, local=True, medium=True), pooled_shapes(M.lump, M.cube(3), mass='consistent'), pooled=True, takes_data=True),
+    'galerkin': Case(lambda c: S.GalerkinConv(c, 4, heads=2), MESHES, takes_data=True),
 }
 # fmt: on
 
@@ -316,7 +320,8 @@ def test_lazy_sizes(case):
     for lazy in (*copies(model), model):
         out = run(lazy, data)
         assert out.shape == (data.num_nodes, 4) and sizes_of(lazy) == sizes_of(sized)
-        assert layers_of(lazy)[0].in_channels == layers_of(sized)[0].in_channels
+        first, other = ([*layers_of(m), m][0] for m in (lazy, sized))
+        assert first.in_channels == other.in_channels
 
     # The optimiser is older than the weights, and still trains them.
     before = copy.deepcopy(model)
@@ -483,7 +488,7 @@ def assert_works(program, model, inputs):
             results(program, *named.values())
 
 
-@cases(lambda case: not case.no_programs)
+@cases(lambda case: not case.takes_data)
 @pytest.mark.slow
 def test_script(case):
     model = trained(case)
@@ -496,7 +501,7 @@ def test_script(case):
 @cases()
 @pytest.mark.slow
 def test_compile_once_for_all_batches(case, backend='aot_eager'):
-    model, whole = trained(case), not case.no_programs
+    model, whole = trained(case), not case.takes_data
     # torch ties together sizes that happen to be equal in the first call.
     for way, first in enumerate(calls(model, batch(case, range(10, 19)))):
         program = compiled(model, backend=backend, fullgraph=whole, dynamic=whole)
@@ -512,7 +517,7 @@ def test_compile_with_the_default_backend():
     test_compile_once_for_all_batches(CASES['bruna net'], 'inductor')
 
 
-@cases(lambda case: not case.no_programs)
+@cases(lambda case: not case.takes_data)
 @pytest.mark.slow
 def test_no_graph_break_without_fullgraph(case):
     model, counter = trained(case), CompileCounterWithBackend('eager')
@@ -528,7 +533,7 @@ def free_sizes(name, value):
     return None if value is None else {int(name == 'edge_index'): torch.export.Dim.AUTO}
 
 
-@cases(lambda case: not case.no_programs)
+@cases(lambda case: not case.takes_data)
 @pytest.mark.slow
 def test_export(case):
     model = trained(case)
@@ -540,7 +545,7 @@ def test_export(case):
         assert_works(program, model, other)
 
 
-@cases(lambda case: not case.no_programs)
+@cases(lambda case: not (case.takes_data and case.pooled) or case.make(3).local)
 @pytest.mark.parametrize('dynamo', [False, True], ids=['torchscript', 'dynamo'])
 @pytest.mark.slow
 @pytest.mark.filterwarnings('ignore::torch.jit.TracerWarning')
@@ -552,15 +557,14 @@ def test_onnx(case, dynamo, tmp_path):
     assert_close(program(other), fixed(other), atol=1e-4, rtol=1e-4)
 
 
-@cases(lambda case: case.no_programs)
+@cases(lambda case: case.takes_data)
 @pytest.mark.slow
-def test_programs_are_refused(case, tmp_path):
+def test_export_on_a_fixed_mesh(case):
     model = trained(case)
-    x, *rest = calls(model, batch(case))[0]
-    fixed = Calls(lambda x, model: model(x, *rest), model)
-    for convert in (torch.jit.trace, torch.export.export, lambda m, _: scripted(m)):
-        with pytest.raises(ValueError, match='cannot be scripted'):
-            convert(fixed, (x,))
-    for dynamo in (False, True):
-        with pytest.raises(Exception, match='cannot be scripted'):
-            in_onnx_runtime(fixed, (x,), dynamo, tmp_path)
+    x, data = calls(model, batch(case))[0]
+    fixed, other = Calls(lambda x, model: model(x, data), model), torch.randn_like(x)
+    program = torch.export.export(fixed, (x,))
+    assert not any('spectral' in str(node.target) for node in program.graph.nodes)
+    assert_close(program.module()(other), fixed(other), atol=1e-4, rtol=1e-4)
+    with pytest.raises(ValueError, match='cannot be scripted'):
+        scripted(fixed)

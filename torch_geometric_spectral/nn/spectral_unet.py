@@ -1,85 +1,29 @@
 """The pooled network of Bruna et al. (2014), as a U-Net with an output for each node.
 
-A *field* is a signal on the nodes. Each level of the hierarchy has a *scale*, which is
-the ``lambda_max`` that its eigenvalues are divided by.
+A *field* is a signal on the nodes. ``field_block.py`` has the blocks, and
+``field_stage.py`` checks the data and prepares the modes of each level.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, Optional
+from functools import partial
+from typing import Any, Optional
 
-import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import GELU, ModuleList, Sequential
 from torch_geometric.data import Data
 from torch_geometric.nn import Linear
 
-from ..basis.basis import IdentityBasis
-from ..basis.stored import BasisDict, StoredBasis, read_basis
-from ..basis.verify import ANY_GRAPH, check_edges, check_stored
 from ..checks import check_lambda_max, check_parameter_size, positive_int
-from ..filters import Modes
-from ..hierarchy.level import Level, get_level
 from ..hierarchy.pool import cluster_pool, cluster_unpool
-from ..inputs.store import read_store
-from ..lookup.find import AnyBasis, get_basis
-from ..lookup.request import Request
-from ..mesh.eigenbasis import check_positions
-from ..tracing import as_constant, is_exporting, varies
+from ..tracing import is_exporting
 from .base import check_features
+from .field_block import FieldBlock, narrowed
+from .field_stage import Needs, Plan, make_plan
+from .fixed_data import as_constants, refuse_script
+from .galerkin_conv import GalerkinConv
 from .spectral_bruna_conv import SpectralBrunaConv
 
 _MAX_LAYERS = 1000
-# The slopes of smooth fields are far smaller than those of the highest kept mode. This
-# gain brings them into the range in which tanh bends.
-_SLOPE_GAIN = 4.0
-_NO_PROGRAM = (
-    "'SpectralUNet' checks its 'Data' in Python, so it cannot be scripted, traced or "
-    "exported. Save its 'state_dict', or use 'torch.compile'. 'SurfaceNet' and "
-    "'SpectralBrunaNet' take tensors, and can be exported."
-)
-
-
-class _Scaled(NamedTuple):
-    """The modes of one level, measured against the network's scale."""
-
-    basis: AnyBasis
-    has_gradients: bool
-    modes: Modes  # In place of eigenvalues λ, these hold sqrt(λ / lambda_max).
-    taper: Tensor  # [S, 1, 1]: the factor that fades out the modes beyond the scale.
-    slope: Tensor  # [S, 1, 1]: the factor that makes a slope independent of the unit.
-
-
-class _Block(torch.nn.Module):
-    """Takes ``B`` fields as ``[N, B, F]``, and returns the update to add to them."""
-
-    def __init__(self, channels: int, num_knots: int, gradients: bool) -> None:
-        super().__init__()
-        self.conv = SpectralBrunaConv(
-            channels, channels, num_knots=num_knots, lambda_max=1.0, bias=False
-        )
-        self.lin = Linear(channels, channels)
-        pairs = -(-channels // 4)  # A quarter of the channels, rounded up.
-        self.lin_pairs = Linear(channels, 2 * pairs, bias=False) if gradients else None
-        self.lin_products = Linear(pairs, channels, bias=False) if gradients else None
-
-    def forward(self, x: Tensor, scaled: _Scaled) -> Tensor:
-        # H is needed both on the nodes and as gradients, so the block does the Fourier
-        # transforms, and its layer maps coefficients to coefficients.
-        basis = scaled.basis
-        h = self.conv(
-            basis.analyse(x) * scaled.taper, None, None, IdentityBasis(scaled.modes)
-        )
-        out = self.lin(x) + basis.synthesise(h)
-        if self.lin_pairs is not None and self.lin_products is not None:
-            a, b = self.lin_pairs(h * scaled.slope).chunk(2, dim=-1)
-            if scaled.has_gradients:
-                products = (basis.gradient(a) * basis.gradient(b)).sum(1)
-            else:
-                products = basis.synthesise(a) * basis.synthesise(b)
-            out = out + self.lin_products(products.tanh())
-        return F.gelu(out)
 
 
 class SpectralUNet(torch.nn.Module):
@@ -97,19 +41,22 @@ class SpectralUNet(torch.nn.Module):
 
     with all the modes of its level. The last term is as in :class:`SurfaceConv`. Graphs
     and matrices have no gradients, so :math:`\sqrt{\mathbf{L}}` stands for
-    :math:`\nabla` there.
+    :math:`\nabla` there. :obj:`directional`, :obj:`local` and :obj:`medium` add terms.
 
     The multipliers are splines of :math:`\sqrt{\lambda / \lambda_{\max}}`, and fade out
-    around :math:`\lambda_{\max}`. On meshes and matrices the first call sets that scale
-    to the top of each level's band, and the :obj:`state_dict` keeps it. So a trained
-    model also works with another :obj:`k`, or on a finer mesh in the same units. On
-    graphs, the scale is the top of each component's own band.
+    around :math:`\lambda_{\max}`. On a shape, each component's area or volume gives
+    that scale. So the unit of length does not matter, and a trained model also answers
+    on a finer mesh or with another :obj:`k`. On a graph, the scale is the top of each
+    component's own band.
 
-    Vertices that a Dirichlet condition fixes get outputs too, since a flux or a
-    prescribed value need not vanish there. If yours does, multiply the output by
+    If the basis fixes vertices, a quarter of the first hidden channels are replaced by
+    the :func:`harmonic_extension` of their fixed rows. Values on the walls thus reach
+    the interior. Fixed vertices get outputs too, since a flux or a prescribed value
+    need not vanish there. If yours does, multiply the output by
     :obj:`~fixed_vertices(data.eigenbasis)[:, None]`.
 
-    It can be compiled and pickled, but not scripted, traced or exported.
+    It can be compiled, and on a fixed mesh or graph it can be exported, also to ONNX.
+    It cannot be scripted.
 
     Args:
         in_channels (int): The size of each input sample, or :obj:`-1` to derive it
@@ -123,10 +70,27 @@ class SpectralUNet(torch.nn.Module):
             :obj:`max(4, 2 * depth + 1)`. (default: :obj:`None`)
         num_knots (int, optional): The number of coefficients of a spline, at least 4.
             (default: :obj:`16`)
-        lambda_max (float, optional): The scale, for all levels and for graphs too.
-            (default: :obj:`None`)
+        num_modes (int, optional): The filters fade out around this many modes of each
+            component, so give the basis a :obj:`k` of once to twice as many. With
+            :obj:`None`, it is 32 for shapes and matrices, and a graph uses all its
+            modes. (default: :obj:`None`)
+        lambda_max (float, optional): The scale in the data's own units, for all levels
+            and components, in place of :obj:`num_modes`. The network then tells a large
+            shape from a small one. (default: :obj:`None`)
         gradients (bool, optional): If :obj:`False`, leaves out the last term.
             (default: :obj:`True`)
+        directional (bool, optional): If :obj:`True`, uses slopes along the axes of
+            :obj:`pos`, so that a velocity among the inputs can carry a field. Each
+            block adds :math:`\mathbf{v} \cdot \nabla \mathbf{H}`, and filters
+            :math:`\nabla \cdot \mathbf{q}` too, where the vector fields are linear in
+            :math:`\mathbf{X}`. Without it, no output depends on how the shape is
+            turned. (default: :obj:`False`)
+        local (bool, optional): If :obj:`True`, adds messages along the edges of the
+            cells, on every level, for detail that the modes lack. They see each edge's
+            vector, or without :obj:`directional` only lengths. (default: :obj:`False`)
+        medium (bool, optional): If :obj:`True`, each block on the mesh itself first
+            adds a :class:`GalerkinConv`, for problems that a conductivity or a
+            permeability decides. (default: :obj:`False`)
         dropout (float, optional): The dropout probability before each block and the
             MLP. (default: :obj:`0.0`)
 
@@ -139,6 +103,7 @@ class SpectralUNet(torch.nn.Module):
     """
 
     wavenumber: Tensor
+    extended: Optional[Tensor]
 
     def __init__(
         self,
@@ -149,8 +114,12 @@ class SpectralUNet(torch.nn.Module):
         *,
         num_layers: Optional[int] = None,
         num_knots: int = 16,
+        num_modes: Optional[int] = None,
         lambda_max: Optional[float] = None,
         gradients: bool = True,
+        directional: bool = False,
+        local: bool = False,
+        medium: bool = False,
         dropout: float = 0.0,
     ) -> None:
         super().__init__()
@@ -173,26 +142,48 @@ class SpectralUNet(torch.nn.Module):
             "the channels, 'num_layers' or 'num_knots'",
         )
         self.lambda_max = check_lambda_max(lambda_max)
+        self.num_modes = num_modes
+        if num_modes is not None:
+            self.num_modes = positive_int('num_modes', num_modes)
+            if lambda_max is not None:
+                raise ValueError(
+                    "'num_modes' and 'lambda_max' both set the scale. Give only one."
+                )
+        self.directional, self.local, self.medium = directional, local, medium
 
         self.dropout = torch.nn.Dropout(dropout)
         self.lin_in = Linear(self.in_channels, width)
+        block = partial(
+            FieldBlock, gradients=gradients, directional=directional, local=local
+        )
+        # Coarse levels have no cells, so only the blocks on the mesh get a medium.
+        ends = 0, self.num_layers - 1
         self.blocks = ModuleList(
-            _Block(width, num_knots, gradients) for _ in range(self.num_layers)
+            block(width, num_knots, medium=medium and (self.depth == 0 or i in ends))
+            for i in range(self.num_layers)
         )
         self.mlp = Sequential(
             Linear(width, width), GELU(), Linear(width, self.out_channels)
         )
-        # We keep the square root of each level's lambda_max, since lambda_max itself
-        # may overflow in a 16-bit model. A zero means that no call has set it yet.
+        # These two settings are buffers, so that a checkpoint brings its own. The first
+        # is the root of each level's lambda_max, which itself may overflow in a 16-bit
+        # model, or zero if each component gives its own scale. The second lists the
+        # channels that carry values inside from fixed vertices.
         root = (self.lambda_max or 0.0) ** 0.5
         self.register_buffer('wavenumber', torch.full([self.depth + 1], root))
+        self.register_buffer('extended', self._channels_to_extend())
+
+    def _channels_to_extend(self) -> Tensor:
+        count = narrowed(self.hidden_channels)
+        return torch.arange(count, device=self.wavenumber.device)
 
     def reset_parameters(self) -> None:
-        r"""Resets all learnable parameters of the module, and its scale."""
+        r"""Resets all learnable parameters, and any setting that a checkpoint gave."""
         for module in self.modules():
-            if isinstance(module, (Linear, SpectralBrunaConv)):
+            if isinstance(module, (Linear, SpectralBrunaConv, GalerkinConv)):
                 module.reset_parameters()
         self.wavenumber.fill_((self.lambda_max or 0.0) ** 0.5)
+        self.extended = self._channels_to_extend()
 
     def forward(self, x: Tensor, data: Data) -> Tensor:
         r"""Runs the forward pass of the module.
@@ -204,109 +195,64 @@ class SpectralUNet(torch.nn.Module):
                 with its :obj:`eigenbasis`, and for :obj:`depth > 0` its
                 :obj:`hierarchy`.
         """
-        if is_exporting():
-            raise ValueError(_NO_PROGRAM)
-        check_features(x, -2, self.in_channels, self.lin_in.weight.dtype)
-        levels, edge_weight = _call_eagerly(_read, data, x.size(-2), self.depth)
-        if varies(edge_weight):
-            raise ValueError(
-                "The edge weights require grad, but 'SpectralUNet' gives them none. "
-                "Detach them, or use 'SpectralBrunaNet'."
-            )
+        check_features(x, -2, self.in_channels, self.mlp[0].bias.dtype)
         # With the nodes first, all fields go through each product side by side.
         h = self.lin_in(x).movedim(-2, 0).unsqueeze(1).flatten(1, -2).contiguous()
-        bases: list[Any] = [data.eigenbasis, *(level.basis for level in levels)]
-        scaled = [self._scaled(i, basis, h) for i, basis in enumerate(bases)]
+        (stages, levels, extend), h = self._plan(h, data)
+        if extend is not None and self.extended is not None:
+            count = len(self.extended)
+            h = torch.cat([extend(h[..., :count]), h[..., count:]], dim=-1)
 
         blocks, skips = iter(self.blocks), []
-        for level, modes in zip(levels, scaled):
-            fine = h + next(blocks)(self.dropout(h), modes)
+        for level, stage in zip(levels, stages):
+            fine = h + next(blocks)(self.dropout(h), stage)
             h = cluster_pool(fine.flatten(1), level, 'mean').unflatten(1, h.shape[1:])
             skips.append((fine, h))
         for _ in range(self.num_layers - 2 * self.depth):
-            h = h + next(blocks)(self.dropout(h), scaled[-1])
-        for level, modes in reversed(list(zip(levels, scaled))):
+            h = h + next(blocks)(self.dropout(h), stages[-1])
+        for level, stage in reversed(list(zip(levels, stages))):
             # As in multigrid, we unpool only what the coarse level has changed. That
             # change jumps between clusters, so it enters through a block, which can
             # smooth the jumps.
             fine, pooled = skips.pop()
             change = cluster_unpool((h - pooled).flatten(1), level).view_as(fine)
-            h = fine + next(blocks)(self.dropout(fine + change), modes)
+            h = fine + next(blocks)(self.dropout(fine + change), stage)
 
         out = self.mlp(self.dropout(h)).movedim(0, 1)
         return out.reshape(*x.shape[:-1], self.out_channels).contiguous()
 
-    def _scaled(self, i: int, basis: BasisDict, h: Tensor) -> _Scaled:
-        """Prepares the basis of level ``i``, for hidden features like ``h``."""
-        stored, dtype = read_basis(basis), self.lin_in.weight.dtype
-        (n, k), has_gradients = stored.vectors.shape, stored.gradients is not None
-        request = Request(k, ANY_GRAPH, dtype, 0, h.size(-1), False, has_gradients)
-        eigenbasis = get_basis(
-            h.new_empty(()).expand(n, *h.shape[1:]), None, basis, request
+    def _plan(self, h: Tensor, data: Data) -> tuple[Plan, Tensor]:
+        """Prepares ``data`` for the hidden fields ``h``, and passes those on."""
+        needs = Needs(
+            self.depth,
+            self.num_modes,
+            self.wavenumber,
+            self.directional,
+            self.local,
+            self.medium,
+            self.extended is not None,
+            self.mlp[0].bias.dtype,
         )
-        if stored.mass is not None:
-            _call_eagerly(_set_scale_once, self.wavenumber, i, stored)
+        if is_exporting():
+            shape = int(h.size(0)), 1, self.hidden_channels
+            return as_constants(make_plan, data, h, needs, shape, h.device)
+        return make_plan(data, needs, h.shape, h.device), h
 
-        # The splines take the root of the eigenvalue, which is a wavenumber. Knots that
-        # are evenly spaced in the eigenvalue could not tell the lowest modes apart.
-        value, top = eigenbasis.modes.value.sqrt(), eigenbasis.modes.band_top.sqrt()
-        unit = torch.where(self.wavenumber[i] > 0, self.wavenumber[i].to(top), top)
-        unit = unit.masked_fill(unit == 0, 1)
-        modes = eigenbasis.modes._replace(value=value / unit, band_top=top / unit)
-        taper = 1 / (1 + modes.value**8)
-        slope = _SLOPE_GAIN * (1 / unit if has_gradients else modes.value)
-        taper, slope = (t.to(dtype).view(-1, 1, 1) for t in (taper, slope))
-        return _Scaled(eigenbasis, has_gradients, modes, taper, slope)
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+        if prefix + 'extended' in state_dict:
+            self.extended = self._channels_to_extend()
+        elif prefix + 'wavenumber' in state_dict:
+            # A model of release 0.3 was trained without the values on fixed vertices.
+            self.extended = None
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def __prepare_scriptable__(self) -> None:
-        raise ValueError(_NO_PROGRAM)
+        refuse_script(self)
 
     def __repr__(self) -> str:
+        options = 'directional', 'local', 'medium'
+        chosen = ''.join(f', {name}=True' for name in options if getattr(self, name))
         return (
             f'{self.__class__.__name__}({self.in_channels}, {self.hidden_channels}, '
-            f'{self.out_channels}, depth={self.depth})'
+            f'{self.out_channels}, depth={self.depth}{chosen})'
         )
-
-
-@torch.compiler.disable
-def _call_eagerly(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Calls a function that reads values, unseen by a compiler or by ``torch.func``."""
-    return as_constant(function, *arguments)
-
-
-def _read(
-    data: Data, num_nodes: int, depth: int
-) -> tuple[list[Level], Optional[Tensor]]:
-    """Checks the basis and the hierarchy against ``data``, and returns the levels and
-    any edge weights."""
-    if not isinstance(data, Data) or 'eigenbasis' not in data:
-        raise ValueError(
-            "'data' must be a 'Data' or a 'Batch' with an 'eigenbasis'. Apply "
-            "'AddMeshEigenbasis' to a shape, or 'AddLaplacianEigenbasis' to a graph. "
-            "If the data set was processed before, open it with 'force_reload=True'."
-        )
-    stored, edges, weight = read_basis(data.eigenbasis), None, None
-    check_positions(data, data.eigenbasis)
-    if stored.follows_edges:
-        check_stored(stored)
-        edges, weight, _ = read_store(data, stored.weight_name)
-    stored.check_signal(num_nodes, stored.vectors.device)
-    check_edges(stored, edges, weight)
-    levels = [get_level(data, i) for i in range(depth)]
-    if any(level.basis is None for level in levels):
-        raise ValueError(
-            "The hierarchy's levels have no modes. Give 'HierarchicalClusterPool' a "
-            "'k', or for a mesh 'surface=True'."
-        )
-    return levels, weight
-
-
-def _set_scale_once(wavenumber: Tensor, i: int, stored: StoredBasis) -> None:
-    """Sets the scale of level ``i`` from the first shape or matrix that it sees. The
-    scale is the median over the nodes of their band's top, so small stray parts do not
-    move it."""
-    if wavenumber[i] == 0 and not stored.kind.is_graph:
-        top = torch.maximum(stored.cutoff, stored.values.amax(1))
-        tops = top.numpy(force=True)[stored.component_ids()]
-        if tops.any():
-            wavenumber[i] = float(np.median(tops[tops > 0])) ** 0.5

@@ -1,0 +1,148 @@
+"""One block of ``SpectralUNet``, and its optional terms.
+
+All modules here take ``B`` fields as ``[N, B, F]``. With the nodes first, the fields go
+through each product side by side. ``field_stage.py`` prepares the ``Stage`` that holds
+their modes and edges.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch_geometric.nn import Linear
+from torch_geometric.utils import scatter
+
+from ..basis.basis import IdentityBasis
+from .field_stage import Stage
+from .galerkin_conv import GalerkinConv
+from .spectral_bruna_conv import SpectralBrunaConv
+
+
+def narrowed(channels: int, factor: int = 4) -> int:
+    """Returns the width of a costly term: a fraction of the channels, rounded up."""
+    return -(-channels // factor)
+
+
+class FieldBlock(torch.nn.Module):
+    """Returns the update that is to be added to the fields."""
+
+    def __init__(
+        self,
+        channels: int,
+        num_knots: int,
+        *,
+        gradients: bool,
+        directional: bool,
+        local: bool,
+        medium: bool,
+    ) -> None:
+        super().__init__()
+        self.conv = SpectralBrunaConv(
+            channels, channels, num_knots=num_knots, lambda_max=1.0, bias=False
+        )
+        self.lin = Linear(channels, channels)
+        pairs = narrowed(channels)
+        self.lin_pairs = Linear(channels, 2 * pairs, bias=False) if gradients else None
+        self.lin_products = Linear(pairs, channels, bias=False) if gradients else None
+        self.drift = Drift(channels) if directional else None
+        self.flux = Flux(channels) if directional else None
+        self.local = EdgeMessages(channels, directional) if local else None
+        self.medium = Medium(channels) if medium else None
+
+    def forward(self, x: Tensor, stage: Stage) -> Tensor:
+        if self.medium is None:
+            return self._update(x, stage)
+        solved = self.medium(x, stage)
+        return solved + self._update(x + solved, stage)
+
+    def _update(self, x: Tensor, stage: Stage) -> Tensor:
+        # H is needed both on the nodes and as gradients, so the block does the Fourier
+        # transforms, and its layer maps coefficients to coefficients.
+        coefficients = stage.analyse(x)
+        if self.flux is not None:
+            coefficients = coefficients + self.flux(x, stage)
+        basis = IdentityBasis(stage.modes)
+        h = self.conv(coefficients * stage.taper, None, None, basis)
+
+        out = self.lin(x) + stage.synthesise(h)
+        if self.lin_pairs is not None and self.lin_products is not None:
+            a, b = stage.gradient(self.lin_pairs(h)).chunk(2, dim=-1)
+            out = out + self.lin_products((a * b).sum(1).tanh())
+        if self.drift is not None:
+            out = out + self.drift(x, h, stage)
+        if self.local is not None:
+            out = out + self.local(x, stage)
+        return F.gelu(out)
+
+
+def _vectors(rows: Tensor) -> Tensor:
+    """Reads ``[N, B, 3 * F]`` as ``F`` vector fields ``[N, 3, B, F]``."""
+    return rows.unflatten(2, [3, -1]).transpose(1, 2)
+
+
+class Drift(torch.nn.Module):
+    """The term ``b · ∇H``, which carries the filtered fields ``H`` along vector fields
+    ``b``. Those are linear in the block's input, and so can be a given velocity."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        width = narrowed(channels)
+        self.lin_carried = Linear(channels, width, bias=False)
+        self.lin_velocity = Linear(channels, 3 * width)
+        self.lin_out = Linear(width, channels, bias=False)
+
+    def forward(self, x: Tensor, coefficients: Tensor, stage: Stage) -> Tensor:
+        slopes = stage.gradient(self.lin_carried(coefficients))
+        return self.lin_out((_vectors(self.lin_velocity(x)) * slopes).sum(1))
+
+
+class Flux(torch.nn.Module):
+    """The coefficients of ``-div q``, for fluxes ``q`` that are linear in the input."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        width = narrowed(channels)
+        self.lin_flux = Linear(channels, 3 * width, bias=False)
+        self.lin_out = Linear(width, channels, bias=False)
+
+    def forward(self, x: Tensor, stage: Stage) -> Tensor:
+        return self.lin_out(stage.convergence(_vectors(self.lin_flux(x))))
+
+
+class EdgeMessages(torch.nn.Module):
+    """Sends differences along the edges, each times a linear map of the edge's weights.
+
+    Their sums are derivatives (see ``mesh/edges.py``), and so mean the same on a finer
+    mesh. They are bounded, and then multiplied by a linear map of the input, with which
+    they can form ``velocity · ∇x``.
+    """
+
+    def __init__(self, channels: int, directional: bool) -> None:
+        super().__init__()
+        width = narrowed(channels, 2)
+        self.lin_sent = Linear(channels, width, bias=False)
+        self.lin_edge = Linear(5 if directional else 2, width, bias=False)
+        self.lin_gate = Linear(channels, width)
+        self.lin_out = Linear(width, channels, bias=False)
+
+    def forward(self, x: Tensor, stage: Stage) -> Tensor:
+        assert stage.edges is not None
+        tail, head, weight, _, first = stage.edges
+        sent = self.lin_sent(x).to(weight.dtype)
+        steps = sent.index_select(0, head) - sent.index_select(0, tail)
+        factors = self.lin_edge(weight[:, : self.lin_edge.in_channels])
+        sums = scatter(steps * factors.unsqueeze(1), tail, 0, x.size(0))
+        if first is not None:
+            sums = sums.index_select(0, first)
+        return self.lin_out(2 * (2 * sums).tanh() * (1 + self.lin_gate(x)))
+
+
+class Medium(torch.nn.Module):
+    """A narrow ``GalerkinConv``, whose output is widened again."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.conv = GalerkinConv(channels, narrowed(channels), bias=False)
+        self.lin_out = Linear(narrowed(channels), channels, bias=False)
+
+    def forward(self, x: Tensor, stage: Stage) -> Tensor:
+        return self.lin_out(self.conv(x.transpose(0, 1), stage.space).transpose(0, 1))
