@@ -27,6 +27,14 @@ MIDDLES = {
     'wedge': '01 12 20 34 45 53 03 14 25 0143 1254 2035',
     'pyramid': '01 12 23 30 04 14 24 34 0123',
 }
+TURNS = {
+    'triangle': ['120'],
+    'quad': ['1230'],
+    'tetra': ['1203', '1032'],
+    'hexahedron': ['12305674', '32670154'],
+    'wedge': ['120453', '354021'],
+    'pyramid': ['12304'],
+}
 PLANE = 'triangle quad triangle6 quad8 quad9'.split()
 SOLID = (
     'tetra hexahedron wedge pyramid tetra10 hexahedron20 hexahedron27 wedge15 wedge18 '
@@ -60,10 +68,25 @@ def grid(kinds, n=2):
     return meshio.Mesh(np.array([*ids]) / n, [block(*item) for item in cells.items()])
 
 
+def turned(kind, nodes, rng):
+    """Lists each cell from another corner, by random rotations of the cell."""
+    family = kind.rstrip('0123456789')
+    sites = [*sorted(TURNS[family][0]), *MIDDLES[family].split()][: nodes.shape[1]]
+    sites = [{*site} for site in sites]
+    for turn in TURNS[family] * 4:
+        columns = [sites.index({turn[int(c)] for c in site}) for site in sites]
+        nodes = np.where(rng.random((len(nodes), 1)) < 0.5, nodes[:, columns], nodes)
+    return nodes
+
+
 def renumbered(mesh, rng):
-    """Shuffles the points and the cells. Also returns each old point's new id."""
+    """Shuffles the points, the cells, and the corners within each cell. Also returns
+    each old point's new id."""
     new = rng.permutation(len(mesh.points))
-    cells = [block(b.type, rng.permutation(new[b.data])) for b in mesh.cells[::-1]]
+    cells = [
+        block(b.type, turned(b.type, rng.permutation(new[b.data]), rng))
+        for b in mesh.cells[::-1]
+    ]
     return meshio.Mesh(mesh.points[new.argsort()], cells), new
 
 

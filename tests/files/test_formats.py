@@ -205,7 +205,7 @@ def test_different_files_batch_save_and_pool(kinds, tmp_path):
     assert np.array_equal(values, mesh.cell_data['p'][0])
     out = SpectralUNet(3, 4, 1, depth=1)(batch.pos.float(), batch)
     assert out.shape == (batch.num_nodes, 1) and out.isfinite().all()
-    assert 'file_cells' not in coarsen(batch)
+    assert not {'file_cells', 'p'} & set(coarsen(batch).keys())
 
 
 def test_fields_are_written_on_vertices_cells_and_boundaries(tmp_path):

@@ -37,17 +37,20 @@ def split_solids(
     def pull(cells: list[Block]) -> Pieces:
         return join([part for b in cells for part in _pull(b, order, coordinates)])
 
+    def cut_and_pull(cells: list[Block]) -> Pieces:
+        return pull([part for block in cells for part in _cut_corners(block)])
+
     # Cutting off the corners gives shorter edges, but can fold a thin, curved cell.
-    can_cut = all(map(_has_middles_on_edges_only, blocks))
-    ways = [lambda cells: pull([p for b in cells for p in _cut_corners(b)])] * can_cut
-    tried = []
-    for way in [*ways, pull]:
+    can_cut, tried = all(map(_has_middles_on_edges_only, blocks)), []
+    for way in [cut_and_pull, pull] if can_cut else [pull]:
         pieces = way(blocks)
         folds = pieces.folds()
-        if not 0 < folds.sum() < _HOPELESS * np.abs(pieces.size).sum():
+        if not folds.any():
             return pieces, order.place
         tried.append((folds, way))
     folds, way = min(tried, key=lambda attempt: attempt[0].sum())
+    if folds.sum() > _HOPELESS * np.abs(pieces.size).sum():
+        return pieces, order.place
     # A face that is not convex must be split from its reflex corner.
     for block in blocks:
         role[_reflex_corners(block.rows(folds[block.ids] > 0), pos)] = 0.5
