@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from torch_geometric.data import Batch, Data
 
 from tests import meshes as M
-from torch_geometric_spectral import fixed_vertices
+from torch_geometric_spectral import fixed_vertices, from_meshio
 
 PI2 = np.pi**2
 
@@ -68,8 +68,13 @@ def test_unread_cells_of_a_surface():
     assert_close(M.basis(whole.clone().update({'quad': quad})), M.basis(whole))
 
 
+def test_the_cure_for_unread_cells():
+    file = meshio.Mesh(M.cube(4).pos.numpy(), [('hexahedron', boxes(4, 3).T.numpy())])
+    assert M.basis(from_meshio(file), 4)['mass'].sum() == pytest.approx(1)
+
+
 def test_attributes_that_only_resemble_unread_cells():
-    volume = M.cube(4).update({'quad': boxes(4, 2), 'cell': torch.eye(3) / 2})
+    volume = M.cube(4).update({'quad': boxes(4, 2), 'cell': torch.eye(3)})
     assert len(spectrum(volume, 1)) == 1
     cloud = Data(pos=M.blob(80).pos, elements=torch.ones(80).long(), poly='name')
     assert len(spectrum(cloud, 1)) == 1
@@ -257,7 +262,8 @@ def test_points_that_fill_a_volume_are_refused(counts):
 def test_scan_lines_are_refused_until_they_are_thinned_out():
     lines = lattice(10, 200)
     noisy = lines + 0.002 * torch.randn_like(lines)
-    for pos in (lines, noisy, lattice(10, 135), rings(10, 300)):
+    strips = lines + 0.007 * torch.randn_like(lines)
+    for pos in (lines, noisy, strips, lattice(10, 135), rings(10, 300)):
         refused(Data(pos=pos), 'along one curve.*thin out')
     values = spectrum(
         Data(pos=lattice(10, 201).view(10, -1, 3)[:, ::10].flatten(0, 1)), 3
@@ -280,3 +286,27 @@ def test_real_meshes_and_their_vertices_pass(data_dir, name):
     assert spectrum(data, 2, dirichlet=True).max() > 0
     if name == 'meshes/beetle':
         assert spectrum(Data(pos=data.pos), 2).max() > 0
+
+
+def test_sparse_vertices_of_real_surfaces_pass(data_dir):
+    arrays = np.load(data_dir / 'meshes/shrec11.npz')
+    for pos in np.split(arrays['pos'], arrays['num_nodes'].cumsum()[:-1])[::60]:
+        assert spectrum(Data(pos=pos), 2).max() > 0
+
+
+def test_second_order_cells_are_sent_to_from_meshio():
+    points = M.square(3).pos.numpy()
+    cells = np.array([[0, 6, 8, 3, 7, 4], [0, 8, 2, 4, 5, 1]])
+    refused(Data(pos=points, face=cells.T), 'second-order.*from_meshio')
+    mass = M.basis(from_meshio(meshio.Mesh(points, [('triangle6', cells)])))['mass']
+    assert mass.min() > 0 and mass.sum() == pytest.approx(1)
+
+
+def test_the_cache_does_not_bypass_a_check(tmp_path):
+    """With weld=False, a mesh gets the entry that release 0.3 wrote by default."""
+    tube = revolved('tube', torch.float32)[0]
+    assert spectrum(tube, cache_dir=tmp_path, weld=False)[1] < 0.3
+    assert spectrum(tube, cache_dir=tmp_path)[1] == pytest.approx(1, 0.01)
+    hanging = merged(beside(M.square(4), M.square(5)))
+    M.basis(hanging, 4, cache_dir=tmp_path, weld=False)
+    refused(hanging, 'hanging', cache_dir=tmp_path)

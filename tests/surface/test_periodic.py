@@ -86,6 +86,33 @@ def test_a_cube_whose_opposite_sides_have_other_diagonals():
     np.testing.assert_allclose(values / (2 * np.pi) ** 2, [0] + [1] * 6, 0.08)
 
 
+@pytest.mark.parametrize('dim', [2, 3])
+def test_a_tile_with_jagged_sides(dim):
+    """Its sides also meet across the sums and differences of the translations."""
+    shifts = np.indices([3] * dim).reshape(dim, -1).T - 1
+    pos = (np.random.default_rng(0).random((150, dim)) + shifts[:, None]).reshape(
+        -1, dim
+    )
+    pos = pos[np.abs(pos - 0.5).max(axis=1) < 0.95]
+    cell = scipy.spatial.Delaunay(pos).simplices
+    cell = cell[np.abs(pos[cell].mean(axis=1) - 0.5).max(axis=1) < 0.5]
+    used, cell = np.unique(cell, return_inverse=True)
+    name = 'tetra' if dim == 3 else 'face'
+    data = Data(
+        pos=torch.tensor(pos[used]), **{name: torch.tensor(cell).view(-1, dim + 1).T}
+    )
+    wrapped = (pos[used] % 1).round(9)
+    copies = (np.unique(wrapped, axis=0) == wrapped[:, None]).all(axis=2)
+    dense = (copies.T @ m @ copies for m in M.finite_elements(data))
+    values = M.kept_values(M.basis(data, 8, periodic=np.eye(dim)))
+    np.testing.assert_allclose(values, scipy.linalg.eigvalsh(*dense)[:8], 1e-4, 1e-4)
+
+
+def test_any_basis_of_the_lattice_will_do():
+    expected = M.basis(M.square(5), periodic=BOTH)
+    assert_close(M.basis(M.square(5), periodic=[(1, 0), (1, 1)]), expected)
+
+
 def test_a_hole_on_the_seam_stays_a_wall():
     data = M.square(9)
     centre = data.pos[data.face].mean(dim=0)
@@ -129,9 +156,8 @@ def test_several_names_fix_their_union_and_its_partners():
     data = M.square(5)
     data.left, data.low = (data.pos == 0).T
     data.both = data.left | data.low
-    assert_close(
-        M.basis(data, dirichlet=['low', 'left']), M.basis(data, dirichlet='both')
-    )
+    two, one = (M.basis(data, dirichlet=d) for d in (['low', 'left'], 'both'))
+    assert_close(two['vectors'], one['vectors'])
     basis = M.basis(data, dirichlet=('low', 'left'), periodic=BOTH)
     assert fixed_vertices(basis).equal((data.pos % 1 == 0).any(dim=1))
 
@@ -156,7 +182,7 @@ def finer_on_the_right(extra):
         (nudged(changed(M.square(9), wavy), 74, (0, 0.01)), {}, 'do not match near'),
         (nudged(M.cube(4), 5, (0, 0.01, 0)), {'periodic': np.eye(3)}, 'do not match'),
         (finer_on_the_right([0.1]), {}, 'do not match'),
-        (finer_on_the_right([0.1, 0.3, 0.6, 0.8]), {}, 'do not match'),
+        (finer_on_the_right([0.1, 0.3, 0.6, 0.8]), {}, 'no side'),
         (M.square(2), {'periodic': BOTH}, 'Refine'),
         (M.square(5), {'periodic': BOTH, 'dirichlet': True}, 'no boundary'),
         (M.cube(3), {}, '3 numbers'),
@@ -166,6 +192,11 @@ def finer_on_the_right(extra):
             (M.square(5), {'periodic': bad}, 'must list translations')
             for bad in (True, 'x', [(0, 0)], [(1, 0), (1,)], [(np.nan, 1)], [(1,)])
         ],
+        (
+            M.octahedron([(3, 3, 3)]).update({'c': torch.arange(7) == 6}),
+            {'dirichlet': 'c', 'periodic': None},
+            'no vertex',
+        ),
         (M.square(3), {'dirichlet': []}, 'list of names'),
         (
             M.square(3).update({'c': torch.zeros(9) > 0}),

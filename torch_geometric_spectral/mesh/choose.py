@@ -15,7 +15,7 @@ from .cells import facets
 from .cotangent import ConsistentLaplacian, CotangentLaplacian
 from .defects import check_tiling
 from .delaunay import CloudLaplacian, DelaunayLaplacian
-from .domain import make_domain
+from .domain import Domain, make_domain
 from .laplacian import SurfaceLaplacian
 from .periodic import Translations
 from .sampling import check_sampling
@@ -45,9 +45,11 @@ def choose_laplacian(
     if isinstance(dirichlet, str):
         dirichlet = (dirichlet,)
     names = () if isinstance(dirichlet, bool) else dirichlet
-    fixed = _read_fixed(data, names, len(shape.pos)) if names else bool(dirichlet)
+    fixed = marked_vertices(data, names, len(shape.pos)) if names else bool(dirichlet)
     part = np.zeros(len(shape.pos), int) if data.batch is None else as_array(data.batch)
     domain = make_domain(shape, weld, fixed, periodic, part)._replace(names=names)
+    if names:
+        _check_fixed(domain)
 
     # These checks precede the caches, which may hold what earlier releases made of a
     # shape that is now refused.
@@ -67,16 +69,16 @@ def marked_vertices(data: Data, names: tuple[str, ...], num_nodes: int) -> np.nd
     return np.any([_read_mask(data, name, num_nodes) for name in names], axis=0)
 
 
-def _read_fixed(data: Data, names: tuple[str, ...], num_nodes: int) -> np.ndarray:
-    """Returns the :func:`marked_vertices`, and refuses the names if they mark none."""
-    fixed = marked_vertices(data, names, num_nodes)
-    if len(fixed) > 0 and not fixed.any():
+def _check_fixed(domain: Domain) -> None:
+    """Refuses named masks that mark no vertex, or only vertices that are in no cell."""
+    cell, fixed = domain.shape.cell, domain.fixed[domain.joined]
+    if len(fixed) > 0 and not (fixed if cell is None else fixed[cell]).any():
         raise ValueError(
-            f"'dirichlet' names {', '.join(map(repr, names)):.80}, where no vertex is "
-            f"marked, so nothing would be fixed. Mark the vertices ('torch.isclose' "
-            f"finds those that '==' misses by rounding), or leave out 'dirichlet'."
+            f"'dirichlet' names {', '.join(map(repr, domain.names)):.80}, where no "
+            f'vertex of the shape is marked, so nothing would be fixed. Mark the '
+            f"vertices ('torch.isclose' finds those that '==' misses by rounding), or "
+            f"leave out 'dirichlet'."
         )
-    return fixed
 
 
 def _read_mask(data: Data, name: str, num_nodes: int) -> np.ndarray:

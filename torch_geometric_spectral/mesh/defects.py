@@ -117,7 +117,7 @@ def _wraps_around(shape: Shape, cells: Cells, folds: np.ndarray) -> bool:
         np.ptp(shape.pos[vertex_piece == own[i]] @ slope[i])
         for i in norm(slope).argsort()[:_HIGHEST]
     ]
-    return np.count_nonzero(np.array(rises) < 1 / _SPANS) >= 2
+    return sum(bool(rise < 1 / _SPANS) for rise in rises) >= 2
 
 
 def _is_attached(outer: Boundary, first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -126,4 +126,4 @@ def _is_attached(outer: Boundary, first: np.ndarray, second: np.ndarray) -> np.n
     shared = np.zeros(outer.facet.shape, dtype=bool)
     equal = outer.facet[first, :, None] == outer.facet[second, None]
     np.logical_or.at(shared, first, equal.any(axis=2))
-    return shared.all(axis=1)[first]
+    return np.asarray(shared[first].all(axis=1))

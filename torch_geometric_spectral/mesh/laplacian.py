@@ -61,8 +61,8 @@ class Assembled(NamedTuple):
 
 class SurfaceLaplacian(Laplacian):
     """The problem ``L v = λ M v`` on any shape, with ``v = 0`` on the fixed vertices.
-    The matrices are assembled only on first use, so that finding a basis in a cache
-    costs little more than hashing the shape."""
+    The matrices are assembled only on first use, so a basis that is found in a cache
+    does not need them."""
 
     kind = Kind.SURFACE
     name: str  # It tells the subclasses apart in cache keys, so it must not change.

@@ -13,28 +13,33 @@ from .shape import norm
 
 NEIGHBOURS = 30  # Each point of a cloud is triangulated with so many neighbours.
 _SAMPLE = 2000  # At most so many points are examined.
+# Points are narrow if their second spread is below this fraction of their largest.
+_WIDE = 0.3
 
 # Neighbours fill a ball if their least spread is above this fraction of their largest.
 _ROUND = 0.6
 # A point lies amid its neighbours if it is within so many standard deviations of their
 # mean. On a thin limb, whose points fill a ball too, it lies at the rim.
 _AMID = 0.7
-# In sparse samples of animals, people and vases, up to 14% of the points lie amid a
-# ball. Of 1,000 points that fill a cube, half do.
-_MOST_INSIDE = 0.25
+# Of 1,000 points that fill a cube, half lie amid a ball. In sparse samples of SHREC's
+# surfaces, up to a third do. So between these two shares, the dimension decides.
+_FEW_INSIDE, _MANY_INSIDE = 0.23, 0.4
+_DIMENSION = 2.7  # Points of a higher dimension than this fill a volume.
+_NEAREST = 6  # The dimension is estimated from so many nearest points.
 
 # The layers of a stretched lattice look like sheets. A point is in an inner layer if,
 # among so many nearest, it has one straight above it and one straight below.
 _FAR_NEIGHBOURS = 256
 _FLAT_NEIGHBOURS = 12  # So many nearest points give the plane of a layer.
-# Those points must spread this far across their main axis, or they are merely an arc.
-_WIDE = 0.3
 _EXACT = 0.02  # A lattice is flat and straight to within this angle.
 
 # Neighbours lie along a curve if the path through them, in their order along their main
 # axis, is shorter than this many times their extent. On a sheet it is about 10 times.
 _STRAIGHT = 1.8
 _MOST_ON_CURVES = 0.2
+# Noise widens a scan line into a strip. Then nearly all neighbourhoods are narrow, as
+# on a thin rod. But the larger neighbourhoods take in other lines, and are wide.
+_MOST_ON_STRIPS = 0.75
 
 
 def check_sampling(pos: np.ndarray) -> None:
@@ -48,9 +53,7 @@ def check_sampling(pos: np.ndarray) -> None:
     spread, axes = _principal_axes(steps)
     steps = steps @ axes
 
-    is_round = spread[:, 0] > _ROUND * spread[:, 2]
-    amid = norm(steps[is_round].mean(axis=1) / spread[is_round]) < _AMID
-    if max(amid.sum() / len(sample), _share_in_layers(tree, sample)) > _MOST_INSIDE:
+    if _fill_a_ball(steps, spread) or _share_in_layers(tree, sample) > _FEW_INSIDE:
         raise ValueError(
             'The points fill a volume, but a point cloud is read as a surface. Give '
             "the data cells with 'from_meshio', or for a convex body as 'data.tetra = "
@@ -59,18 +62,19 @@ def check_sampling(pos: np.ndarray) -> None:
             'smooth it, or sample it more densely.'
         )
 
-    # The last few neighbours do not count, since they alone make too few triangles.
+    # If only the two farthest neighbours lie off the curve, the triangles to them are
+    # too few to cover the surface. So those two do not count.
     near = steps[:, : NEIGHBOURS - 1]
     path = np.take_along_axis(near, near[..., 2:].argsort(axis=1), axis=1)
     length, extent = norm(np.diff(path, axis=1)).sum(1), np.ptp(path[..., 2], axis=1)
     on_curve = length < _STRAIGHT * extent
-    if on_curve.mean() > _MOST_ON_CURVES:
+    is_narrow = spread[:, 1] < _WIDE * spread[:, 2]
+    if on_curve.mean() > _MOST_ON_CURVES or _are_strips(tree, sample, is_narrow):
         raise ValueError(
-            f'The points span no surface: for {on_curve.mean():.0%} of them, the '
-            f'{NEIGHBOURS} nearest lie along one curve. If these are the lines of a '
-            f'scan, thin out each line until its spacing is near that between the '
-            f"lines, or give the data 'face'. For a curve, add edges and use "
-            f"'AddLaplacianEigenbasis'."
+            f'The points span no surface: for many of them, the {NEIGHBOURS} nearest '
+            f'lie along one curve. If these are the lines of a scan, thin out each '
+            f'line until its spacing is near that between the lines, or give the data '
+            f"'face'. For a curve, add edges and use 'AddLaplacianEigenbasis'."
         )
 
 
@@ -87,6 +91,19 @@ def _principal_axes(steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.sqrt(variance.clip(min=0) / steps.shape[1]), axes
 
 
+def _fill_a_ball(steps: np.ndarray, spread: np.ndarray) -> bool:
+    """Whether many points lie amid neighbours that fill a ball. The ``steps`` to those
+    are given along the principal axes."""
+    is_round = spread[:, 0] > _ROUND * spread[:, 2]
+    is_amid = norm(steps[is_round].mean(axis=1) / spread[is_round]) < _AMID
+    share = is_amid.sum() / len(steps)
+    # The inverse of this estimates the dimension (Levina and Bickel, "Maximum
+    # Likelihood Estimation of Intrinsic Dimension", 2004).
+    distance = norm(steps[:, 1 : _NEAREST + 1])
+    growth = np.log(distance[:, -1:] / distance[:, :-1]).mean()
+    return bool(share > (_FEW_INSIDE if growth * _DIMENSION < 1 else _MANY_INSIDE))
+
+
 def _share_in_layers(tree: KDTree, sample: np.ndarray) -> float:
     """Returns the share of the points that lie in an inner layer of a lattice."""
     sample = sample[: _SAMPLE // 10]
@@ -97,3 +114,12 @@ def _share_in_layers(tree: KDTree, sample: np.ndarray) -> float:
     height, aside = _EXACT * steps[..., 0], norm(steps[..., 1:])
     is_inner = (aside < height).any(axis=1) & (aside < -height).any(axis=1)
     return is_inner.sum() / len(sample)
+
+
+def _are_strips(tree: KDTree, sample: np.ndarray, is_narrow: np.ndarray) -> bool:
+    """Whether the narrow neighbourhoods lie on strips that run side by side."""
+    if is_narrow.mean() <= _MOST_ON_STRIPS or tree.n < 4 * _FAR_NEIGHBOURS:
+        return False
+    steps = _steps(tree, sample[: _SAMPLE // 10], _FAR_NEIGHBOURS)
+    _, middle, most = _principal_axes(steps)[0].T
+    return bool((middle > 2 * _WIDE * most).mean() > 0.5)

@@ -79,6 +79,8 @@ def _holds_other_cells(value: Any, shape: Shape, is_planar: Any) -> bool:
         return shape.cell is None and len(table) not in (1, len(shape.pos))
     if table.ndim != 2 or (table.dtype.kind == 'f' and (table % 1).any()):
         return False
+    if not ((table > table.min()) & (table < table.max())).any():
+        return False  # Two values, as in a one-hot code, name no cell's corners.
     # The cells may be the rows or the columns. They outnumber their corners, except in
     # a tiny mesh.
     most = min(max(min(table.shape), _FEW_CORNERS), _MOST_CORNERS)
