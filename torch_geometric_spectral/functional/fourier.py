@@ -13,11 +13,13 @@ from ..lookup.find import AnyBasis, all_modes
 from .guards import check_result_size, read_signal
 
 
-def analyse_signal(x: Tensor, basis: BasisDict) -> tuple[AnyBasis, Tensor]:
+def analyse_signal(
+    x: Tensor, basis: BasisDict, as_table: bool = False
+) -> tuple[AnyBasis, Tensor]:
     """Returns the basis, ready for the transforms, and the coefficients of ``x``. They
     have the shape ``[slots, ..., F]``, and at least the precision of float32."""
     dtype = torch.promote_types(x.dtype, torch.float32)
-    eigenbasis = all_modes(basis, x, dtype=dtype)
+    eigenbasis = all_modes(basis, x, dtype, as_table)
     return eigenbasis, eigenbasis.analyse(x)
 
 
@@ -41,7 +43,7 @@ def to_spectrum(x: Tensor, basis: BasisDict) -> Tensor:
         # A view fits its coefficients by multiplying by its estimator. `analyse`
         # multiplies by the entry 'duals' if there is one, so the estimator goes there.
         basis = basis | {'duals': stored.estimator}
-    eigenbasis, coefficients = analyse_signal(x, basis)
+    eigenbasis, coefficients = analyse_signal(x, basis, as_table=True)
     out = x.new_zeros(shape.numel(), *coefficients.shape[1:])
     out = out.index_copy(0, eigenbasis.modes.slot, coefficients.to(x.dtype))
     return out.movedim(0, -2).unflatten(-2, shape).contiguous()
@@ -64,7 +66,7 @@ def from_spectrum(coefficients: Tensor, basis: BasisDict) -> Tensor:
     """
     coefficients = read_signal(coefficients, 'coefficients', 'C, k, F')
     dtype = torch.promote_types(coefficients.dtype, torch.float32)
-    eigenbasis, stored = all_modes(basis, dtype=dtype), read_basis(basis)
+    eigenbasis, stored = all_modes(basis, None, dtype, as_table=True), read_basis(basis)
     shape = stored.values.shape
     if coefficients.shape[-3:-1] != shape:
         raise ValueError(
@@ -107,7 +109,7 @@ def spectral_energy(x: Tensor, basis: BasisDict) -> Tensor:
             "The basis does not store its consistent mass matrix, which the signal's "
             "total energy needs. Choose 'k' on a basis with the lumped mass."
         )
-    eigenbasis, coefficients = analyse_signal(x, basis)
+    eigenbasis, coefficients = analyse_signal(x, basis, as_table=True)
     if not x.any():
         raise ValueError("'x' is all zeros, so it has no energy to share out.")
     modes, k = eigenbasis.modes, stored.values.size(1)
