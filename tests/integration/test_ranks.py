@@ -296,6 +296,24 @@ def what_needs_the_other_ranks_nodes(data, folder):
 
 
 @case
+def values_on_fixed_vertices(data, folder):
+    mesh, nodes = M.blob(N), SPLITS['empty'][dist.get_rank()]
+    mesh.wall = mesh.pos[:, 2] > 0.8
+    basis = M.basis(
+        mesh, K, dirichlet='wall', dtype=torch.float64, cache_dir=folder / 'a'
+    )
+    torch.manual_seed(0)
+    net, view = (
+        SurfaceNet(3, 4, 1, k=K).double(),
+        basis_view(basis, nodes, dist.group.WORLD),
+    )
+    out, grad, _ = results(net, data.x, basis)
+    assert_close(results(net, data.x[nodes], view)[:2], (out[nodes], grad[nodes]))
+    with pytest.raises(ValueError, match="'x' is on meta"):
+        net(data.x[nodes].to('meta' if dist.get_rank() == 0 else 'cpu'), view)
+
+
+@case
 def features_on_another_device_on_one_rank(data, folder):
     (nodes, view), device = view_of(data), 'meta' if dist.get_rank() == 1 else 'cpu'
     edges, x = own_edges(data, nodes), data.x[nodes].to(device)

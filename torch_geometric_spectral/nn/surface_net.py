@@ -14,6 +14,7 @@ from ..checks import check_parameter_size, positive_int
 from ..mesh.eigenbasis import checked_cells
 from ..parts.refusals import check_all_nodes
 from .base import check_features
+from .fixed_values import extend_fixed_values, may_have_fixed_vertices
 from .surface_conv import SurfaceConv
 
 
@@ -40,6 +41,11 @@ class SurfaceNet(torch.nn.Module):
     Between two linear layers, each block adds :obj:`Linear(ReLU(SurfaceConv(
     LayerNorm(x))))` to its input. Nothing is normalised across vertices, so no output
     depends on the rest of the batch, in training either.
+
+    The modes are zero on the vertices that :obj:`dirichlet` fixes, so no filter sees
+    the features there. The first linear layer's output is therefore continued from
+    those vertices into the interior, about harmonically, in an eighth of the
+    channels. A checkpoint from release 0.3 or earlier loads without this step.
 
     Args:
         in_channels (int): The size of each input sample, or :obj:`-1` to derive it
@@ -87,12 +93,17 @@ class SurfaceNet(torch.nn.Module):
         )
         self.norm = LayerNorm(width)
         self.lin_out = Linear(width, self.out_channels)
+        # Only the presence of this buffer counts. It goes into every checkpoint, so
+        # that a model which was trained without the extension can go on without it.
+        self.extends: OptTensor
+        self.register_buffer('extends', torch.ones(()))
 
     def reset_parameters(self) -> None:
         r"""Resets all learnable parameters of the module."""
         modules: list[Any] = [self.lin_in, *self.blocks, self.norm, self.lin_out]
         for module in modules:
             module.reset_parameters()
+        self.extends = self.norm.bias.new_ones(())
 
     def forward(
         self,
@@ -124,16 +135,39 @@ class SurfaceNet(torch.nn.Module):
                 "yourself. For a shape, they must be weighted by the view's 'mass'.",
             )
         if x.device != stored.vectors.device:
-            # A layer words this refusal, since over ranks it makes all of them raise.
+            # The first step that needs the basis words this refusal, since over ranks
+            # it makes all of them raise.
             hidden = x.new_empty(list(x.shape[:-1]) + [self.hidden_channels])
+            hidden = self._extend(hidden, basis)
             self.blocks[0].conv(hidden, basis)  # type: ignore[operator]
-        x = self.lin_in(x)
+        x = self._extend(self.lin_in(x), basis)
         for block in self.blocks:
             x = block(x, basis)
         x = self.lin_out(self.norm(x))
         if face is not None:
             return _mean_over_corners(x, stored, face)
         return x if batch is None else _mean_by_area(x, stored, batch)
+
+    def _extend(self, x: Tensor, basis: Dict[str, Tensor]) -> Tensor:
+        """Continues the first channels from the fixed vertices into the interior."""
+        stored = read_basis(basis)
+        if self.extends is None or not may_have_fixed_vertices(stored):
+            return x
+        k: int = self.blocks[0].conv.k  # type: ignore
+        count = (self.hidden_channels + 7) // 8
+        extended = extend_fixed_values(x[..., :count], basis, k)
+        return torch.cat([extended, x[..., count:]], dim=-1)
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
+        if prefix + 'extends' in state_dict:
+            self.extends = self.norm.bias.new_ones(())
+        elif prefix + 'lin_in.bias' in state_dict:  # Release 0.3 or earlier made it.
+            self.extends = None
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state['_buffers'].setdefault('extends', None)  # Release 0.3 had no buffer.
+        super().__setstate__(state)
 
     def __repr__(self) -> str:
         return (
