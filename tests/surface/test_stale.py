@@ -86,6 +86,19 @@ def test_a_known_shape_waits_once_and_stays_on_its_device(name):
             step()
 
 
+def test_a_step_of_a_network_sends_no_cells_to_the_host():
+    data, net = plate('left'), S.SurfaceNet(2, 4, 3, k=4)
+    expected = net(data.pos, data.eigenbasis, face=data.face)
+    with standin.StandIn() as device:
+        data, net = data.to('cuda'), net.to('cuda')
+        for _ in range(2):
+            with device.count() as counts:
+                out = net(data.pos, data.eigenbasis, face=data.face)
+        # Beside the layers, two waits serve the fixed vertices, and one the cells.
+        assert counts.waits <= 3 + 3 and counts.bytes_to_host < 100, counts.explain()
+        torch.testing.assert_close(out.cpu(), expected)
+
+
 def test_positions_and_a_basis_that_require_grad():
     def checked(pos):
         data.pos, data.eigenbasis['distances'] = pos, distances + 0 * pos

@@ -267,9 +267,17 @@ def checked_cells(stored: StoredBasis, cell: Tensor) -> Tensor:
 
 
 def _checked_cells(stamp: Tensor, cell: Tensor) -> Tensor:
-    read = read_stamp(stamp)
     cell = cell.to(torch.long, copy=True, memory_format=torch.contiguous_format)
-    if read.option[0] == Kind.SURFACE and not cells_match(read, cell.cpu().numpy().T):
+    tensors = stamp.to(cell.device), cell
+
+    def fit() -> bool:
+        own, corners = to_host(*tensors)
+        read = read_stamp(own)
+        return bool(read.option[0] != Kind.SURFACE) or cells_match(
+            read, corners.numpy().T
+        )
+
+    if not basis_cache.remember('cells', fingerprints([tensors], cell.device)[0], fit):
         raise ValueError(
             'The eigenbasis is stale, or belongs to another mesh: it was not computed '
             "from the cells in 'face'. Pass all of this mesh's faces, or a volume's "
