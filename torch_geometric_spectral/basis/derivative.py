@@ -75,6 +75,22 @@ def tied_groups(values: np.ndarray) -> np.ndarray:
     return np.maximum.accumulate(np.arange(values.shape[-1]) * opens, axis=-1)
 
 
+def shared_values(stored: StoredBasis) -> Tensor:
+    """Returns ``stored.values``, for a caller that takes one as a number, and builds no
+    filter from them. A tied one gets the derivative of the mean of its copies."""
+    values = stored.values
+    if not follows_positions(stored):
+        return values
+    means = _mean_over_ties(values, tied_groups(to_numpy(values)))
+    return values.detach() + (means - means.detach())
+
+
+def _mean_over_ties(values: Tensor, group: np.ndarray) -> Tensor:
+    first = from_host(group, values.device)
+    means = values.scatter_reduce(1, first, values, 'mean', include_self=False)
+    return _constant_at_zero(means.gather(1, first))
+
+
 def check_precision(dtype: torch.dtype, device: torch.device) -> None:
     """Refuses products whose rounding would swamp the derivative."""
     is_exact = dtype == torch.float64 or (
@@ -178,10 +194,7 @@ def _widen(
     # This is E_jj / λ. Like every 'x - x.detach()', it is zero and has a derivative.
     carrier = stored.distances[:, :1]
     growth = by_component(duals * (carrier - carrier.detach()))
-    groups = from_host(group, device)
-    means = values.detach() * (1 + growth)
-    means = means.scatter_reduce(1, groups, means, 'mean', include_self=False)
-    means = _constant_at_zero(means.gather(1, groups))
+    means = _mean_over_ties(values.detach() * (1 + growth), group)
     count = np.bincount(frames.owner, minlength=len(values))
     stored = stored._replace(count=from_host(count, device))
     if len(frames.origin) == len(slot):  # No kept modes are tied.

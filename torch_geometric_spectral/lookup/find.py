@@ -23,6 +23,7 @@ from ..basis.derivative import (
     check_precision,
     follow_positions,
     follows_positions,
+    shared_values,
     with_constant_values,
 )
 from ..basis.layout import Layout, make_layout
@@ -269,7 +270,8 @@ def component_modes(
     modes = make_layout(stored, k, stored.vectors.device).modes
     if follows_positions(stored):
         owner, column = modes.slot // k, modes.slot % k
-        tops = band_tops(stored, stored.values, modes, k)
-        modes = modes._replace(value=stored.values[owner, column], band_top=tops)
+        values = shared_values(stored)
+        tops = band_tops(stored, values, modes, k)
+        modes = modes._replace(value=values[owner, column], band_top=tops)
     chosen = modes.slot // k == stored.choose_component(component)
     return Modes(*(field[chosen] for field in modes))

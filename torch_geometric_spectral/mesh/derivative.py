@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ..basis.derivative import follows_positions
+from ..basis.derivative import check_constant_values, follows_positions
 from ..basis.stored import StoredBasis
 from ..tracing import varies
 
@@ -17,6 +17,8 @@ def check_derivative(data: Any, stored: StoredBasis, depth: int = 0) -> None:
     if stored.gradients is None:  # This basis does not depend on the positions.
         return
     moves, follows = isinstance(pos, Tensor) and varies(pos), follows_positions(stored)
+    if not follows:
+        check_constant_values(stored)
     if depth > 0 and (moves or follows):
         raise ValueError(
             "'pos' requires grad, but a hierarchy has no derivative by the shape: its "
