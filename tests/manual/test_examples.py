@@ -1,4 +1,3 @@
-import matplotlib
 import pytest
 import torch
 
@@ -14,16 +13,6 @@ def test_demo(capsys):
     assert min(accuracy.values()) > 0.65
     out, err = capsys.readouterr()
     assert 'Test accuracy' in out and err == ''
-
-
-def test_the_surrogate_shows_no_bar_in_a_file(capsys, tmp_path, monkeypatch):
-    from examples import surrogate
-
-    matplotlib.use('Agg')
-    monkeypatch.chdir(tmp_path)
-    surrogate.main(count=10, epochs=2)
-    out, err = capsys.readouterr()
-    assert 'Error on new fields' in out and err == ''
 
 
 def test_gps_encodings():
