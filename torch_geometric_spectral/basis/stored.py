@@ -196,7 +196,8 @@ def read_basis(basis: Dict[str, Tensor]) -> StoredBasis:
         if not is_basis(basis):
             raise ValueError(
                 "'basis' must be the whole dictionary that 'laplacian_eigenbasis' "
-                "returns, or that a transform stores as 'data.eigenbasis'."
+                "returns, or that a transform stores as 'data.eigenbasis'. A coarse "
+                "level has one only if 'HierarchicalClusterPool' was given 'k'."
             )
     if basis['vectors'].dim() != 2:
         raise ValueError(
