@@ -87,7 +87,7 @@ _migrate(SpatioSpectralConv, lambda old: old | {'fuse': False})
 # The blocks of 'SpectralUNet' once had another name and no optional terms, and the
 # network did not carry values inside from fixed vertices.
 vars(spectral_unet)['_Block'] = FieldBlock
-_TERMS = {'drift', 'flux', 'local', 'medium'}
+_TERMS = {'lin_carried', 'drift', 'flux', 'local', 'medium'}
 _FIELDS = {'num_modes': None, 'directional': False, 'local': False, 'medium': False}
 _migrate(
     FieldBlock, lambda old: old | {n: None for n in _TERMS - old['_modules'].keys()}

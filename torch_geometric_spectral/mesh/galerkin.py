@@ -11,6 +11,7 @@ the solution is about as large as the source. With fixed vertices that is the lo
 eigenvalue. Without them the lowest is zero, and Weyl's law estimates the next one.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -19,12 +20,14 @@ from torch import Tensor
 from torch_geometric.utils import scatter
 
 from ..basis.basis import BlockMatrix, lay_out
+from ..basis.cache import basis_cache, fingerprints
 from ..basis.layout import Layout
 from ..basis.stored import StoredBasis
-from ..tracing import is_exporting, without_autocast
-from .elements import gradients_on_cells, linear_elements
-from .sizes import Sizes
-from .wiring import Corners
+from ..tracing import as_constant, is_exporting, varies, without_autocast
+from .eigenbasis import CheckedShape
+from .elements import linear_elements
+from .sizes import component_sizes
+from .wiring import Corners, find_corners
 
 # This many steps of Schulz's iteration invert a matrix whose trace is up to 10⁷ times
 # its lowest eigenvalue, which is all that float32 can resolve.
@@ -86,22 +89,21 @@ class GalerkinSpace(NamedTuple):
 
 def galerkin_space(
     pos: Tensor,
-    corners: Corners,
+    checked: CheckedShape,
     stored: StoredBasis,
     layout: Layout,
-    sizes: Sizes,
     dtype: torch.dtype,
 ) -> GalerkinSpace:
     """Prepares all modes of the basis. The systems are solved in at least float32."""
-    dtype, cell = torch.promote_types(dtype, torch.float32), corners.cell
-    size, hats = linear_elements(pos, cell, dtype)
-    lowest, estimate = stored.values[:, 0], sizes.wavenumber(1).square()
-    scale = torch.where(sizes.is_held & (lowest > 0), lowest, estimate).to(dtype)
-    size = size / scale[sizes.component[cell[0]]]
-    with without_autocast(pos):
-        slopes = gradients_on_cells(stored.vectors.to(dtype), cell, hats)
-        flux = (size[:, None, None] * hats) @ slopes.transpose(1, 2)
-    flux = F.pad(flux.flatten(0, 1), (0, 0, 0, 1))[corners.corner]
+    dtype = torch.promote_types(dtype, torch.float32)
+    corners = find_corners(checked, stored)
+    if varies(pos, stored.vectors):
+        flux = _flux(pos, corners, stored, dtype)
+    else:  # The table takes longer than a solve, so the memory cache keeps it.
+        modes = [[stored.vectors, stored.values, stored.mass]]
+        name = as_constant(fingerprints, modes, pos.device)[0]
+        make = partial(as_constant, _flux, pos, corners, stored, dtype)
+        flux = basis_cache.remember('flux', (checked.name, name, dtype), make)
 
     vectors = duals = lay_out(stored.vectors, layout, dtype)
     assert stored.mass is not None
@@ -109,6 +111,28 @@ def galerkin_space(
     if stored.duals is not None:
         duals, mass = lay_out(stored.duals, layout, dtype), torch.ones_like(mass)
     return GalerkinSpace(vectors, duals, mass, corners, flux)
+
+
+def _flux(
+    pos: Tensor, corners: Corners, stored: StoredBasis, dtype: torch.dtype
+) -> Tensor:
+    """Returns ``GalerkinSpace.flux``, divided by each component's low eigenvalue."""
+    sizes, cell = component_sizes(stored), corners.cell
+    lowest, estimate = stored.values[:, 0], sizes.wavenumber(1).square()
+    scale = torch.where(sizes.is_held & (lowest > 0), lowest, estimate).to(dtype)
+    size, hats = linear_elements(pos, cell, dtype)
+    size = size / scale[sizes.component[cell[0]]]
+    with without_autocast(pos):
+        stiffness = (size[:, None, None] * hats) @ hats.transpose(1, 2)
+        # A cell's matrix gives zero for a constant, so one corner's values can be
+        # subtracted. That keeps the digits of smooth modes on small cells.
+        rows = stored.vectors.to(dtype).index_select(0, cell.t().flatten())
+        rows = rows.unflatten(0, hats.shape[:2])
+        flux = stiffness @ (rows - rows[:, :1])
+    flux = F.pad(flux.flatten(0, 1), (0, 0, 0, 1))
+    return flux.index_select(0, corners.corner.flatten()).unflatten(
+        0, corners.corner.shape
+    )
 
 
 def _solve(matrix: Tensor, source: Tensor) -> Tensor:

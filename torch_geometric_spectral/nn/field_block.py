@@ -43,6 +43,7 @@ class FieldBlock(torch.nn.Module):
         pairs = narrowed(channels)
         self.lin_pairs = Linear(channels, 2 * pairs, bias=False) if gradients else None
         self.lin_products = Linear(pairs, channels, bias=False) if gradients else None
+        self.lin_carried = Linear(channels, pairs, bias=False) if directional else None
         self.drift = Drift(channels) if directional else None
         self.flux = Flux(channels) if directional else None
         self.local = EdgeMessages(channels, directional) if local else None
@@ -64,11 +65,17 @@ class FieldBlock(torch.nn.Module):
         h = self.conv(coefficients * stage.taper, None, None, basis)
 
         out = self.lin(x) + stage.synthesise(h)
-        if self.lin_pairs is not None and self.lin_products is not None:
-            a, b = stage.gradient(self.lin_pairs(h)).chunk(2, dim=-1)
-            out = out + self.lin_products((a * b).sum(1).tanh())
-        if self.drift is not None:
-            out = out + self.drift(x, h, stage)
+        # One product gives the gradients of all channels that the next two terms need.
+        sloped = [
+            lin(h) for lin in (self.lin_pairs, self.lin_carried) if lin is not None
+        ]
+        if sloped:
+            width = narrowed(x.size(-1))
+            slopes = stage.gradient(torch.cat(sloped, dim=-1)).split(width, dim=-1)
+            if self.lin_products is not None:
+                out = out + self.lin_products((slopes[0] * slopes[1]).sum(1).tanh())
+            if self.drift is not None:
+                out = out + self.drift(x, slopes[-1])
         if self.local is not None:
             out = out + self.local(x, stage)
         return F.gelu(out)
@@ -86,12 +93,10 @@ class Drift(torch.nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         width = narrowed(channels)
-        self.lin_carried = Linear(channels, width, bias=False)
         self.lin_velocity = Linear(channels, 3 * width)
         self.lin_out = Linear(width, channels, bias=False)
 
-    def forward(self, x: Tensor, coefficients: Tensor, stage: Stage) -> Tensor:
-        slopes = stage.gradient(self.lin_carried(coefficients))
+    def forward(self, x: Tensor, slopes: Tensor) -> Tensor:
         return self.lin_out((_vectors(self.lin_velocity(x)) * slopes).sum(1))
 
 
@@ -128,9 +133,11 @@ class EdgeMessages(torch.nn.Module):
         assert stage.edges is not None
         tail, head, weight, _, first = stage.edges
         sent = self.lin_sent(x).to(weight.dtype)
-        steps = sent.index_select(0, head) - sent.index_select(0, tail)
+        rows = sent.flatten(1)  # Gathering is far faster from a matrix.
+        steps = rows.index_select(0, head) - rows.index_select(0, tail)
         factors = self.lin_edge(weight[:, : self.lin_edge.in_channels])
-        sums = scatter(steps * factors.unsqueeze(1), tail, 0, x.size(0))
+        messages = steps * factors.repeat(1, x.size(1))
+        sums = scatter(messages, tail, 0, x.size(0)).view_as(sent)
         if first is not None:
             sums = sums.index_select(0, first)
         return self.lin_out(2 * (2 * sums).tanh() * (1 + self.lin_gate(x)))

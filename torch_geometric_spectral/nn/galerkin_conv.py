@@ -15,8 +15,7 @@ from ..lookup.find import find_layout
 from ..mesh.derivative import check_derivative
 from ..mesh.eigenbasis import CheckedShape, check_shape
 from ..mesh.galerkin import GalerkinSpace, galerkin_space
-from ..mesh.sizes import component_sizes
-from ..mesh.wiring import find_corners, require_cells
+from ..mesh.wiring import require_cells
 from ..tracing import is_exporting
 from .base import check_features
 from .fixed_data import as_constants, read_stored, refuse_script
@@ -152,5 +151,4 @@ def prepare_space(
 ) -> GalerkinSpace:
     """Returns what the layers on this checked mesh can share."""
     pos = torch.as_tensor(data.pos, device=stored.vectors.device)
-    corners, layout = find_corners(checked, stored), find_layout(stored)
-    return galerkin_space(pos, corners, stored, layout, component_sizes(stored), dtype)
+    return galerkin_space(pos, checked, stored, find_layout(stored), dtype)
