@@ -9,6 +9,7 @@ group. Without a folder, scikit-fem first simulates some heated plates.
 
 import argparse
 import contextlib
+import html
 import io
 import sys
 import warnings
@@ -269,7 +270,8 @@ def predict(
                 results |= {'truth': truth, 'error': guess - truth}
                 gaps = torch.stack([guess - truth, mean - truth, truth])
                 squares[name] = squares.get(name, 0) + gaps.square().sum(dim=(1, 2))
-            fields[where] |= {f'{name}_{k}': v.squeeze(1) for k, v in results.items()}
+            text = html.escape(name)  # meshio puts names into the XML as they are.
+            fields[where] |= {f'{text}_{k}': v.squeeze(1) for k, v in results.items()}
         mesh = to_meshio(case.data, **fields)
         for block in mesh.cells:  # meshio cannot bring these from Gmsh to VTU.
             if corners := {'wedge18': 6, 'pyramid14': 5}.get(block.type):

@@ -104,6 +104,22 @@ def test_the_example_names_every_bad_file_before_it_trains():
     assert not Path('runs').exists()
 
 
+def test_the_example_takes_groups_and_odd_names():
+    Path('a').mkdir()
+    for i in range(2):
+        mesh = C.grid('quad8', 2 + i)
+        mesh.point_data['<u & v>'] = mesh.points[:, 0]
+        tags = [1 + np.arange(len(mesh.cells[0]))]
+        mesh.cell_data = {'gmsh:physical': tags, 'gmsh:geometrical': tags}
+        mesh.field_data['cold corner'] = [1, 2]
+        mesh.write(f'a/{i}.msh', 'gmsh22')
+    names = ['--targets', '<u & v>', '--dirichlet', 'cold corner']
+    assert np.isfinite(surrogate.main(['a', *names, *QUICK])['<u & v>']).all()
+    (path,) = Path('runs/surrogate/predictions').iterdir()
+    result = meshio.read(path)
+    assert np.array_equal(result.point_data['<u & v>_truth'], result.points[:, 0])
+
+
 @pytest.mark.parametrize(
     'arguments, message',
     [

@@ -1,5 +1,6 @@
 """``to_meshio``: from ``Data`` and its fields back to the mesh of a file."""
 
+import copy
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any, Optional
@@ -47,7 +48,7 @@ def to_meshio(
     """
     meshio = _library()
     shape = read_shape(data)
-    data, n = batchable(data.__copy__()), len(shape.pos)
+    data, n = batchable(copy.copy(data)), len(shape.pos)
     cells = None if shape.cell is None and RECORD not in data else read_cells(data)
     if cells is None:
         blocks = [FileBlock('vertex', np.arange(n)[:, None], 0)]
