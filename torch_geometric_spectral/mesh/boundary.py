@@ -8,9 +8,9 @@ The sides of a periodic mesh touch in the same way, after a translation.
 from typing import Any, NamedTuple, Optional
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from .cells import Cells, boundary, facets
+from .search import point_tree
 from .shape import Shape, norm
 
 # A gap that is due to rounding is below this fraction of the cells on either side.
@@ -72,7 +72,7 @@ def touching(
         return np.zeros(0, np.int64), np.zeros(0, np.int64)
     centre = outer.corner.mean(axis=1)
     moved, extent = centre + translation, np.ptp(outer.corner, axis=(0, 1)).sum()
-    near = KDTree(apart(moved, outer.part, extent)).query(
+    near = point_tree(apart(moved, outer.part, extent)).query(
         apart(centre, outer.part, extent), min(_CANDIDATES, len(centre))
     )[1]
     facing = np.einsum('bd,bkd->bk', outer.outward, outer.outward[near]) < _OPPOSITE

@@ -11,7 +11,6 @@ from types import ModuleType
 import numpy as np
 import scipy.sparse
 from scipy.sparse.csgraph import connected_components
-from scipy.spatial import KDTree
 
 from ..inputs.components import components
 from ..inputs.graph import Graph
@@ -19,6 +18,7 @@ from ..laplacians.matrix import mirrored
 from .cells import boundary, facets
 from .laplacian import Assembled, SurfaceLaplacian
 from .sampling import NEIGHBOURS
+from .search import point_tree
 from .shape import norm
 
 # A cloud is cut into pieces, until no point is farther from its piece's centre than
@@ -140,7 +140,7 @@ def _calibrated(graph: Graph, mass: np.ndarray, pos: np.ndarray) -> Graph:
 def _nearest(pos: np.ndarray) -> tuple[np.ndarray, np.ndarray, scipy.sparse.csr_array]:
     """Returns the distances to each point's neighbours, their ids, and the directed
     adjacency matrix of those links. Each point is its own first neighbour."""
-    distance, near = KDTree(pos).query(pos, min(NEIGHBOURS + 1, len(pos)))
+    distance, near = point_tree(pos).query(pos, min(NEIGHBOURS + 1, len(pos)))
     starts = np.arange(len(near) + 1) * near.shape[1]
     entries = np.ones(near.size, dtype=bool), near.flatten(), starts
     return distance, near, scipy.sparse.csr_array(entries)

@@ -21,6 +21,7 @@ from torch_geometric.utils import scatter
 
 from ..basis.basis import BlockMatrix, lay_out
 from ..basis.cache import basis_cache, fingerprints
+from ..basis.derivative import shared_values
 from ..basis.layout import Layout
 from ..basis.stored import StoredBasis
 from ..tracing import as_constant, is_exporting, varies, without_autocast
@@ -118,7 +119,7 @@ def _flux(
 ) -> Tensor:
     """Returns ``GalerkinSpace.flux``, divided by each component's low eigenvalue."""
     sizes, cell = component_sizes(stored), corners.cell
-    lowest, estimate = stored.values[:, 0], sizes.wavenumber(1).square()
+    lowest, estimate = shared_values(stored)[:, 0], sizes.wavenumber(1).square()
     scale = torch.where(sizes.is_held & (lowest > 0), lowest, estimate).to(dtype)
     size, hats = linear_elements(pos, cell, dtype)
     size = size / scale[sizes.component[cell[0]]]

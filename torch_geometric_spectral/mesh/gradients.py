@@ -8,10 +8,10 @@ of three faces, or between faces of opposite orientation.
 import numpy as np
 import scipy.sparse
 import torch
-from scipy.spatial import KDTree
 
 from ..solve.blocks import SparseMatrix
 from .cells import Cells
+from .search import point_tree
 
 # A point of a cloud takes its tangent plane and its slopes from so many neighbours.
 _NEIGHBOURS = 16
@@ -41,7 +41,7 @@ def cloud_gradients(
     Each is a weighted least-squares fit to the point's neighbours in its own component,
     within the plane in which they spread most."""
     n = len(pos)
-    distance, near = KDTree(pos).query(pos, min(_NEIGHBOURS + 1, n))
+    distance, near = point_tree(pos).query(pos, min(_NEIGHBOURS + 1, n))
     # The weights fall to zero at the distance 'reach'. That is the farthest
     # neighbour's, so it does not matter which of several equally distant points was
     # chosen. A tiny cloud needs all of its points, so there the reach is doubled.

@@ -11,9 +11,9 @@ import itertools
 from typing import Any, Optional
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from .boundary import Boundary, apart, touching, written
+from .search import point_tree
 from .shape import Shape, as_array, distinct_rows, linked_groups, norm
 
 Translations = tuple[tuple[float, ...], ...]
@@ -116,7 +116,7 @@ def _partners(shape: Shape, outer: Boundary, steps: np.ndarray) -> list[np.ndarr
     vertex, place = np.unique(outer.facet, return_index=True)
     part, pos = outer.part[place // outer.facet.shape[1]], shape.pos[vertex]
     reaches = 2 * shape.rounding() + _DIGITS * norm(steps)
-    tree, pairs = KDTree(apart(pos, part, reaches.max())), []
+    tree, pairs = point_tree(apart(pos, part, reaches.max())), []
     for step, reach in zip(steps, reaches):
         moved = apart(pos + step, part, reaches.max())
         distance, near = tree.query(moved, distance_upper_bound=reach)

@@ -9,6 +9,7 @@ thin parts, so a cloud is refused only if many of its points have them.
 import numpy as np
 from scipy.spatial import KDTree
 
+from .search import point_tree
 from .shape import norm
 
 NEIGHBOURS = 30  # Each point of a cloud is triangulated with so many neighbours.
@@ -48,7 +49,7 @@ def check_sampling(pos: np.ndarray) -> None:
         return
     # Sorting makes the verdict independent of the order in which the points were given.
     pos = pos[np.lexsort(pos.T)]
-    tree, sample = KDTree(pos), np.random.default_rng(0).permutation(pos)[:_SAMPLE]
+    tree, sample = point_tree(pos), np.random.default_rng(0).permutation(pos)[:_SAMPLE]
     steps = _steps(tree, sample, NEIGHBOURS)
     spread, axes = _principal_axes(steps)
     steps = steps @ axes

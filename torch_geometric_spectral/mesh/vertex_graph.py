@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
-from scipy.spatial import KDTree
 
 from ..basis.stored import StoredBasis
 from ..inputs.graph import Graph
 from ..laplacians.matrix import mirrored
+from .search import point_tree
 from .shape import Shape, as_array, norm, sides
 
 _NEIGHBOURS = 8  # A point of a cloud may merge with this many of its nearest points.
@@ -74,7 +74,7 @@ def _sizes(shape: Shape) -> np.ndarray:
 
 def _cloud(pos: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
     """Returns a measure of the area around each point, and the pairs of neighbours."""
-    n, tree = len(pos), KDTree(pos)
+    n, tree = len(pos), point_tree(pos)
     if n == 0:
         return np.zeros(0), (np.zeros(0, np.int64), np.zeros(0, np.int64))
     # Column 0 is the point itself. In a lattice of squares or of moderately oblong

@@ -9,10 +9,10 @@ like copies, so where a crack is likely, the user must say which is meant.
 from typing import Optional
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from .boundary import CLOSE, apart
 from .cells import facet_ids, facets, heights
+from .search import point_tree
 from .shape import Shape, distinct_rows, linked_groups, norm, sides
 
 _LINKS = 16  # A vertex is compared with so many nearest ones. Chains link the others.
@@ -60,7 +60,7 @@ def _near_copies(
     place = apart(shape.pos, part, tolerance)
     if len(place) == 0 or tolerance == 0:
         return None
-    tree = KDTree(place, balanced_tree=False)
+    tree = point_tree(place)
     is_close = tree.query(place, [2], distance_upper_bound=tolerance)[0][:, 0] < np.inf
     if not is_close.any():
         return None
@@ -76,7 +76,7 @@ def _near_copies(
     close = np.intersect1d(np.flatnonzero(is_close), cell)
     if len(close) < 2:
         return None
-    distance, near = KDTree(place[close]).query(
+    distance, near = point_tree(place[close]).query(
         place[close], _LINKS, distance_upper_bound=tolerance
     )
     row, column = np.nonzero(distance < np.inf)

@@ -116,13 +116,15 @@ class GalerkinConv(torch.nn.Module):
             space = _read(data, x.size(-2), x.device, dtype)
 
         # Each field and each head is one equation.
-        h = x.movedim(-2, 0).unsqueeze(1).flatten(1, -2)
+        h = x.movedim(x.dim() - 2, 0).unsqueeze(1).flatten(1, -2)
         log_a = _LOG_BOUND * (self.lin_medium(h) / _LOG_BOUND).tanh()
         c = self.root_shift.square().repeat(h.size(1)) + _LEAST_SHIFT
         f = self.lin_source(h).unflatten(2, [self.heads, -1])
         u = space.solve(log_a.flatten(1), c, f.flatten(1, 2)).to(dtype)
 
-        out = u.reshape(h.size(0), *x.shape[:-2], self.out_channels).movedim(0, -2)
+        out = u.reshape(h.size(0), *x.shape[:-2], self.out_channels).movedim(
+            0, x.dim() - 2
+        )
         return (out if self.bias is None else out + self.bias).contiguous()
 
     def __prepare_scriptable__(self) -> None:

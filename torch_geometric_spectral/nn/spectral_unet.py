@@ -197,7 +197,13 @@ class SpectralUNet(torch.nn.Module):
         """
         check_features(x, -2, self.in_channels, self.mlp[0].bias.dtype)
         # With the nodes first, all fields go through each product side by side.
-        h = self.lin_in(x).movedim(-2, 0).unsqueeze(1).flatten(1, -2).contiguous()
+        h = (
+            self.lin_in(x)
+            .movedim(x.dim() - 2, 0)
+            .unsqueeze(1)
+            .flatten(1, -2)
+            .contiguous()
+        )
         (stages, levels, extend), h = self._plan(h, data)
         if extend is not None and self.extended is not None:
             count = len(self.extended)
