@@ -128,7 +128,7 @@ def _graphs(data: Any) -> list[Data]:
         items = [data[i] for i in range(len(data))]  # type: ignore[arg-type]
     else:
         items = [data]
-    graphs = []
+    graphs: list[Any] = []
     for item in items:
         graphs += item.to_data_list() if isinstance(item, Batch) else [item]
     for graph in graphs or [None]:

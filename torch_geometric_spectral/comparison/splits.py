@@ -79,7 +79,11 @@ def read_folds(folds: list[Sets], lengths: list[int]) -> Masks:
     ``lengths``."""
     masks: Masks = []
     for found in zip(*folds):
-        columns = [read_mask(*pair, lengths) for pair in found if pair[1] is not None]
+        columns = [
+            read_mask(name, value, lengths)
+            for name, value in found
+            if value is not None
+        ]
         if 0 < len(columns) < len(folds):
             raise ValueError("Give every dictionary in 'split' the same keys.")
         masks.append(torch.cat(columns, dim=1) if columns else None)
