@@ -64,7 +64,8 @@ class FieldBlock(torch.nn.Module):
         basis = IdentityBasis(stage.modes)
         h = self.conv(coefficients * stage.taper, None, None, basis)
 
-        out = self.lin(x) + stage.synthesise(h)
+        filtered = stage.synthesise(h)
+        out = self.lin(x) + filtered
         # One product gives the gradients of all channels that the next two terms need.
         sloped = [
             lin(h) for lin in (self.lin_pairs, self.lin_carried) if lin is not None
@@ -77,7 +78,7 @@ class FieldBlock(torch.nn.Module):
             if self.drift is not None:
                 out = out + self.drift(x, slopes[-1])
         if self.local is not None:
-            out = out + self.local(x, stage)
+            out = out + self.local(x + filtered, stage)
         return F.gelu(out)
 
 

@@ -34,7 +34,7 @@ from ..tracing import as_constant, is_exporting, varies
 from .fixed_data import read_stored
 from .galerkin_conv import prepare_space
 
-NUM_MODES = 32  # By default, a shape's filters fade out around this many modes.
+NUM_MODES = 64  # By default, a shape's filters fade out around this many modes.
 # The slopes of smooth fields are far smaller than those of a mode at the scale. This
 # gain brings them into the range in which tanh bends.
 _SLOPE_GAIN = 4.0

@@ -71,8 +71,8 @@ class SpectralUNet(torch.nn.Module):
         num_knots (int, optional): The number of coefficients of a spline, at least 4.
             (default: :obj:`16`)
         num_modes (int, optional): The filters fade out around this many modes of each
-            component, so give the basis a :obj:`k` of once to twice as many. With
-            :obj:`None`, it is 32 for shapes and matrices, and a graph uses all its
+            component, so a :obj:`k` above twice as many adds nothing. With
+            :obj:`None`, it is 64 for shapes and matrices, and a graph uses all its
             modes. (default: :obj:`None`)
         lambda_max (float, optional): The scale in the data's own units, for all levels
             and components, in place of :obj:`num_modes`. The network then tells a large
