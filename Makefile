@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 BENCHMARKS := $(subst /,.,$(patsubst %/__main__.py,%,$(wildcard benchmarks/*/__main__.py))) \
-	benchmarks.paper.mnist benchmarks.paper.sphere
+	benchmarks.paper.mnist benchmarks.paper.sphere benchmarks.links.recipe
 
 .PHONY: demo test test-slow lint docs benchmarks
 

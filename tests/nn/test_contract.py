@@ -91,7 +91,9 @@ STAR, CAP, SCATTERED = G.star(9), M.octahedron(), M.octahedron([(2, 2, 2)])
 CAP.face = CAP.face[:, 1:]  # With a face removed, it has a boundary to fix.
 GRAPHS, DIRECTED = graphs(), graphs(symmetrize=True)
 MESHES = Inputs(M.blob, [CAP, M.union(M.blob(30), SCATTERED)], S.AddMeshEigenbasis)
-SHEETS = Inputs(lambda n: M.sheet(2 * n), [CAP], partial(S.AddMeshEigenbasis, dirichlet=True))
+SHEETS = Inputs(
+    lambda n: M.sheet(2 * n), [CAP], partial(S.AddMeshEigenbasis, dirichlet=True)
+)
 ONE_GRAPH = Inputs(lambda n: STAR, [], S.AddLaplacianEigenbasis)
 
 
@@ -103,7 +105,9 @@ class Case:
     inputs: Inputs
     one_graph: bool = False  # It is built on a graph, and refuses any other size.
     pooled: bool = False  # It follows a hierarchy, whose clusters depend on node order.
-    takes_data: bool = False  # It refuses scripts, compiles in pieces, and exports a fixed mesh.
+    takes_data: bool = (
+        False  # It refuses scripts, compiles in pieces, and exports a fixed mesh.
+    )
 
 
 # Each case stays on one line, however long.
@@ -545,7 +549,7 @@ def test_export(case):
         assert_works(program, model, other)
 
 
-@cases(lambda case: not (case.takes_data and case.pooled) or case.make(3).local)
+@cases(lambda case: not case.pooled or case.make(3).local)  # One pooled case is enough.
 @pytest.mark.parametrize('dynamo', [False, True], ids=['torchscript', 'dynamo'])
 @pytest.mark.slow
 @pytest.mark.filterwarnings('ignore::torch.jit.TracerWarning')

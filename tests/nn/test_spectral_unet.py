@@ -1,5 +1,4 @@
 import copy
-import pickle
 
 import numpy as np
 import pytest
@@ -17,6 +16,7 @@ from torch_geometric_spectral import (
     AddMeshEigenbasis,
     HierarchicalClusterPool,
     SpectralUNet,
+    basis_view,
     get_level,
     matrix_eigenbasis,
 )
@@ -59,18 +59,21 @@ def test_it_is_its_equation():
     model, level = network(1, num_layers=3).double(), get_level(data, 0)
     x = torch.randn(60, 3, dtype=torch.float64)
 
+    # Weyl's law expects 64 modes below this wavenumber.
+    unit = (4 * np.pi * 64 / data.eigenbasis['mass'].sum()).sqrt()
+
     def block(i, h, basis):
         layer, count = model.blocks[i], int(basis['count'])
         vectors, slopes = basis['vectors'][:, :count], basis['gradients'][..., :count]
-        t = (basis['values'][0, :count] / basis['cutoff']).sqrt()
+        t = basis['values'][0, :count].sqrt() / unit
         design = BSpline.design_matrix(t, np.arange(-3, 17) / 13, 3).toarray()
-        edge = (20 * (1 - t)).clamp(max=1)
+        edge = (20 * (1 - t * unit / basis['cutoff'].sqrt())).clamp(max=1)
         gain = edge**2 * (3 - 2 * edge) / (1 + t**8)
         g = torch.einsum(
             's,sq,qij->sij', gain, torch.tensor(design), layer.conv._knots()
         )
         c = torch.einsum('ns,n,ni,sij->sj', vectors, basis['mass'], h, g)
-        a, b = (4 * slopes @ layer.lin_pairs(c) / basis['cutoff'].sqrt()).chunk(2, -1)
+        a, b = (4 * slopes @ layer.lin_pairs(c) / unit).chunk(2, -1)
         products = layer.lin_products((a * b).sum(1).tanh())
         return F.gelu(vectors @ c + layer.lin(h) + products)
 
@@ -94,44 +97,72 @@ def test_no_output_depends_on_how_a_mesh_is_placed_or_numbered():
 
 
 @pytest.mark.parametrize('depth', [0, 1])
-def test_the_saved_scale_carries_a_model_to_a_finer_mesh(depth):
+def test_a_model_answers_on_a_finer_mesh_with_more_modes(depth):
     def field(data):
         return torch.sin(data.pos @ torch.tensor([[3.0, 1, 5], [2, -4, 1]]))
 
-    coarse, fine = shape(square(20), 12), shape(square(40), 40)
-    model = network(depth)
-    before = model(field(coarse), coarse)
-    loaded, unscaled = network(depth), network(depth)
-    loaded.load_state_dict(model.state_dict())
-    unscaled.load_state_dict(dict(model.named_parameters()), strict=False)
-    after = loaded(field(fine), fine)
-    assert after.equal(pickle.loads(pickle.dumps(model))(field(fine), fine))
-    assert loaded(field(coarse), coarse).equal(before)
-
-    def gap(out):
-        shared = out.view(41, 41, 2)[::2, ::2].flatten(0, 1)
-        return (shared - before).norm() / (before - before.mean(0)).norm()
-
-    assert gap(after) < 0.1 and gap(unscaled(field(fine), fine)) > 3 * gap(after)
+    coarse, fine = shape(square(20), 24), shape(square(40), 60)
+    model = network(depth, num_modes=8)
+    before, after = model(field(coarse), coarse), model(field(fine), fine)
+    shared = after.view(41, 41, 2)[::2, ::2].flatten(0, 1)
+    assert (shared - before).norm() < 0.1 * (before - before.mean(0)).norm()
 
 
-def test_the_scale():
+def test_each_component_has_its_own_scale_and_no_call_leaves_a_trace():
     mesh, x = M.blob(60), torch.randn(63, 3)
     speck = M.mesh(np.eye(3) / 1000 + 5, [[0, 1, 2]])
     model = network()
     twin = copy.deepcopy(model)
+    model(x[:3], shape(speck))
+    ring = graph(G.ring(21)).eigenbasis
+    model(x[:3], Data(eigenbasis=basis_view(ring, torch.tensor([0, 1, 1]))))
     close(model(x, shape(M.union(mesh, speck)))[:60], twin(x[:60], shape(mesh)))
-    close(model.wavenumber**2, shape(mesh).eigenbasis['cutoff'])
+    torch.testing.assert_close(model.state_dict(), twin.state_dict(), atol=0, rtol=0)
 
-    model.reset_parameters()
-    model(x[:21], graph(G.ring(21)))
-    assert model.wavenumber == 0  # A graph's own band is its scale.
-    model(x[:4], Data(eigenbasis=matrix_eigenbasis(torch.arange(1.0, 5).diag() + 1)))
-    assert model.wavenumber > 0
 
-    given = network(1, lambda_max=9)
-    given(x[:60], shape(mesh))
-    assert given.wavenumber.tolist() == [3, 3]
+@pytest.mark.parametrize(
+    'data, scale',
+    [
+        (square(6), 4 * np.pi * 10),
+        (Data(pos=M.sphere(200).pos), None),
+        (M.cube(4), (6 * np.pi**2 * 10) ** (2 / 3)),
+    ],
+    ids=['surface', 'cloud', 'volume'],
+)
+def test_the_scale_of_a_shape_follows_weyls_law(data, scale):
+    data, x = AddMeshEigenbasis(16)(data), torch.randn(data.num_nodes, 3)
+    scale = scale or 4 * np.pi * 10 / float(data.eigenbasis['mass'].sum())
+    model, given = network(num_modes=10), network(lambda_max=scale)
+    given.load_state_dict(dict(model.named_parameters()), strict=False)
+    close(model(x, data), given(x, data))
+    data.face = data.tetra = None  # The basis alone tells a volume from a surface.
+    close(model(x, data), given(x, data))
+
+
+def test_the_scale_of_a_matrix_is_one_of_its_eigenvalues():
+    matrix, x = torch.arange(1.0, 31).diag() + 0.1, torch.randn(30, 3)
+    scale = float(torch.linalg.eigvalsh(matrix)[5])
+    model, given = network(num_modes=5), network(lambda_max=scale)
+    given.load_state_dict(dict(model.named_parameters()), strict=False)
+    expected = given(x, Data(eigenbasis=matrix_eigenbasis(matrix, k=20)))
+    close(model(x, Data(eigenbasis=matrix_eigenbasis(1e6 * matrix, k=20))), expected)
+
+
+def test_with_fixed_vertices_the_scale_counts_from_the_lowest_eigenvalue():
+    data, x = AddMeshEigenbasis(8, dirichlet=True)(square(6)), torch.randn(49, 3)
+    scale = 4 * np.pi * 2 + float(data.eigenbasis['values'][0, 0])
+    model, given = network(num_modes=2), network(lambda_max=scale)
+    given.load_state_dict(dict(model.named_parameters()), strict=False)
+    close(model(x, data), given(x, data))
+
+
+def test_a_view_of_some_vertices_needs_a_given_scale():
+    mesh, x = AddMeshEigenbasis(8)(M.blob(60)), torch.randn(60, 3)
+    view = Data(eigenbasis=basis_view(mesh.eigenbasis, torch.arange(60)))
+    with pytest.raises(ValueError, match="give 'lambda_max'"):
+        network()(x, view)
+    model = network(lambda_max=9)
+    torch.testing.assert_close(model(x, view), model(x, mesh), atol=1e-3, rtol=1e-3)
 
 
 @pytest.mark.parametrize('kind', ['weights', 'mesh'])
@@ -142,8 +173,7 @@ def test_derivatives_by_torch_func(kind):
         data.edge_attr, data.edge_weight = data.edge_weight, None
         data = graph(data, normalization=None, weight_attr='edge_attr')
     x, step = torch.randn(2, 30, 3, dtype=torch.float64)
-    grad = torch.func.grad(lambda x: model(x, data).sum())(x)  # It sets the scale too.
-    assert model.wavenumber.all() == (kind == 'mesh')
+    grad = torch.func.grad(lambda x: model(x, data).sum())(x)
     expected = (model(x + 1e-6 * step, data) - model(x - 1e-6 * step, data)) / 2e-6
     close(torch.func.jvp(lambda x: model(x, data), (x,), (step,))[1], expected)
     close((grad * step).sum(), expected.sum())
@@ -169,16 +199,16 @@ def test_refusals():
         (1, changed(ring, hierarchy=other.hierarchy), 'stale'),
         (0, changed(ring, edge_weight=learned), 'require grad'),
     ]:
-        model = network(depth)
         with pytest.raises(ValueError, match=message):
-            model(x, data)
-        assert not model.wavenumber.any()
+            network(depth)(x, data)
     for options in [
         {'depth': -1},
         {'depth': 10**9},
         {'depth': 2, 'num_layers': 4},
         {'num_knots': 10**8},
         {'lambda_max': 0},
+        {'num_modes': 0},
+        {'lambda_max': 9, 'num_modes': 9},
     ]:
         with pytest.raises(ValueError, match=list(options)[-1]):
             SpectralUNet(3, 8, 2, **options)

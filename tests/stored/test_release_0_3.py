@@ -1,5 +1,6 @@
 """What release 0.3 stored opens in this one, with its outputs and gradients."""
 
+import pickle
 import shutil
 import sys
 from pathlib import Path
@@ -66,6 +67,19 @@ def test_models(open_model):
 def test_pickled_field_networks():
     found = release.field_results(load('fields_pickled.pt'))
     assert_close(found, load('recorded.pt')['fields'])
+
+
+@pytest.mark.parametrize('source', [networks, lambda: load('fields_pickled.pt')])
+def test_field_networks_that_are_saved_again(source):
+    """They keep their scale, and go on ignoring the values on fixed vertices."""
+    old, new = source(), release.networks()
+    new.load_state_dict(dict(old.state_dict()))
+    for nets in (new, pickle.loads(pickle.dumps(old))):
+        assert_close(release.field_results(nets), load('recorded.pt')['fields'])
+
+    fresh = release.networks()
+    new.load_state_dict(fresh.state_dict())
+    assert_close(release.field_results(new), release.field_results(fresh))
 
 
 def test_processed_data_sets(tmp_path):

@@ -45,10 +45,7 @@ class ConstantBasis(Basis):
         def find(edges: Optional[Edges], basis: Optional[BasisDict]) -> Basis:
             # 'find_basis' needs only the signal's number of nodes and its device.
             like = torch.empty([1] * request.node_dim + [n], device=device)
-            found = find_basis(like, edges, basis, request)
-            found.vectors, found.duals = _shared(found.vectors), _shared(found.duals)
-            found.gradients = found.gradients and _shared(found.gradients)
-            return found
+            return share_matrices(find_basis(like, edges, basis, request))
 
         # A tracer turns each size into a tensor, and 'find_basis' needs an int.
         edges = edges and edges._replace(num_nodes=n)
@@ -61,6 +58,13 @@ class ConstantBasis(Basis):
         # every signal, so that no runtime can drop the check as unused.
         one = require_constant(sources).to(request.dtype)
         self.mass = one if self.mass is None else self.mass * one
+
+
+def share_matrices(basis: Basis) -> Basis:
+    """Replaces each matrix of the basis by the one that :func:`_shared` gives."""
+    basis.vectors, basis.duals = _shared(basis.vectors), _shared(basis.duals)
+    basis.gradients = basis.gradients and _shared(basis.gradients)
+    return basis
 
 
 def _shared(matrix: BlockMatrix) -> BlockMatrix:

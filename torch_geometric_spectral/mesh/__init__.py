@@ -8,4 +8,9 @@ modes must be zero. ``unread.py``, ``defects.py`` and ``sampling.py`` refuse sha
 would give wrong modes. ``choose.py`` calls all of these, and picks a Laplacian from
 ``cotangent.py`` or ``delaunay.py``. ``eigenbasis.py`` solves for its modes, and
 ``levels.py`` carries them over to the levels of a hierarchy.
+
+The other files serve each step of training. ``elements.py`` measures the cells in
+torch, ``sizes.py`` the components, and ``wiring.py`` lists how the cells hang together.
+On these build ``edges.py`` for local messages, ``galerkin.py`` for the solve in a
+learned medium, and ``extension.py`` for values on fixed vertices.
 """

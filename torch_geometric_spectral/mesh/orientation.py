@@ -92,7 +92,7 @@ def _of_mesh(shape: Shape, first: np.ndarray, probes: np.ndarray) -> list[np.nda
     """Returns the terms of the size-weighted mean over the cells at each probe."""
     assert shape.cell is not None
     corners, vertices = shape.cell.shape[1], first[shape.cell]
-    (near,) = np.isin(vertices, probes, kind='table').any(axis=1).nonzero()
+    near = np.flatnonzero(np.isin(vertices, probes, kind='table').any(axis=1))
     # This pairs each probe with its cells, and allows for probes that repeat.
     order = vertices[near].ravel().argsort()
     found = vertices[near].ravel()[order]

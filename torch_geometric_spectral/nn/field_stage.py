@@ -21,6 +21,7 @@ from ..hierarchy.level import Level, get_levels
 from ..inputs.store import read_store
 from ..laplacians.laplacian import Kind
 from ..lookup.find import AnyBasis, find_basis, get_basis
+from ..lookup.onnx import share_matrices
 from ..lookup.request import Request
 from ..mesh.derivative import check_derivative
 from ..mesh.edges import MeshEdges, mesh_edges
@@ -30,7 +31,7 @@ from ..mesh.galerkin import GalerkinSpace
 from ..mesh.orientation import check_orientation
 from ..mesh.sizes import Sizes, component_sizes
 from ..mesh.wiring import require_cells
-from ..tracing import as_constant, is_exporting, varies
+from ..tracing import as_constant, varies
 from .fixed_data import read_stored
 from .galerkin_conv import prepare_space
 
@@ -55,6 +56,7 @@ class Needs(NamedTuple):
     medium: bool
     extends: bool  # Whether the values on fixed vertices are carried inside.
     dtype: torch.dtype
+    is_export: bool  # Whether the plan will become constants of an exported program.
 
 
 class Stage(NamedTuple):
@@ -113,15 +115,19 @@ class _Found(NamedTuple):
 def make_plan(data: Data, needs: Needs, shape: tuple, device: torch.device) -> Plan:
     """Prepares a call whose hidden fields have this ``shape``."""
     found, stages = _find(data, needs, shape[0], device), []
-    # An export calls this function unrecorded, and wants plain matrices.
-    get: Any = find_basis if is_exporting() else get_basis
     bases: list[Any] = [data.eigenbasis, *(level.basis for level in found.levels)]
     for i, basis in enumerate(bases):
         stored = read_basis(basis)
         (n, k), has_gradients = stored.vectors.shape, stored.gradients is not None
         request = Request(k, ANY_GRAPH, needs.dtype, 0, shape[2], False, has_gradients)
         like = torch.empty((), device=device).expand(n, *shape[1:])
-        stages.append(_stage(get(like, None, basis, request), stored, found, needs, i))
+        if needs.is_export:
+            eigenbasis: AnyBasis = share_matrices(
+                find_basis(like, None, basis, request)
+            )
+        else:
+            eigenbasis = get_basis(like, None, basis, request)
+        stages.append(_stage(eigenbasis, stored, found, needs, i))
     return Plan(stages, found.levels, found.extend)
 
 
@@ -209,8 +215,8 @@ def _find(data: Data, needs: Needs, num_nodes: int, device: torch.device) -> _Fo
 
     edges: list[Optional[MeshEdges]] = [None] * len(sizes)
     if needs.local:
-        pos = torch.as_tensor(data.pos, device=device)
         checked = require_cells(checked, "'local=True'")
+        pos = torch.as_tensor(data.pos, device=device)
         edges[0] = fine = mesh_edges(pos, checked, stored, needs.dtype)
         for i, level in enumerate(levels, 1):
             fine = fine.coarsened(level.cluster, level.edge_index, level.num_nodes)
@@ -219,7 +225,7 @@ def _find(data: Data, needs: Needs, num_nodes: int, device: torch.device) -> _Fo
     if needs.medium:
         checked = require_cells(checked, "'medium=True'")
         space = prepare_space(data, checked, stored, needs.dtype)
-    extend = _extension(data, stored, checked, sizes[0]) if needs.extends else None
+    extend = _extension(data, stored, checked, sizes[0], needs)
     return _Found(levels, sizes, edges, space, extend)
 
 
@@ -265,15 +271,19 @@ def _check_options(
 
 
 def _extension(
-    data: Data, stored: StoredBasis, checked: Optional[CheckedShape], sizes: Sizes
+    data: Data,
+    stored: StoredBasis,
+    checked: Optional[CheckedShape],
+    sizes: Sizes,
+    needs: Needs,
 ) -> Optional[Callable[[Tensor], Tensor]]:
     """Returns ``Plan.extend``."""
-    if (fixed := stored.fixed) is None:
+    if not needs.extends or (fixed := stored.fixed) is None:
         return None
     if checked is not None and not checked.remember('has fixed', stored, _has_fixed):
         return None
     extend = partial(extend_fixed_rows, data=data, stored=stored, checked=checked)
-    if is_exporting():
+    if needs.is_export:
         extend = _as_matrix(extend, fixed, stored.vectors.dtype)
     is_held = sizes.is_held[sizes.component].view(-1, 1, 1)
     return lambda x: torch.where(is_held, extend(x), x)

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.fx.node import map_aggregate
 from torch_geometric.data import Data
 
 from ..basis.stored import StoredBasis, read_basis
@@ -44,11 +45,13 @@ def as_constants(
             "Leave 'strict' out."
         )
     sources = [read_stored(data).stamp, *(data.get(name) for name in _GEOMETRY)]
-    constants = evaluate(
-        lambda items, *rest: read(Data.from_dict(items), *rest),
-        data.to_dict(),
-        *arguments,
-    )
+
+    def read_copies(items: dict[str, Any], *rest: Any) -> Any:
+        # A saved program should not hold slices of larger tensors, so we copy them.
+        found: Any = read(Data.from_dict(items), *rest)
+        return map_aggregate(found, lambda v: v.clone() if isinstance(v, Tensor) else v)
+
+    constants = evaluate(read_copies, data.to_dict(), *arguments)
     one = require_constant([t for t in sources if isinstance(t, Tensor)])
     return constants, x * one.to(x.dtype)
 

@@ -195,7 +195,7 @@ class SpectralUNet(torch.nn.Module):
                 with its :obj:`eigenbasis`, and for :obj:`depth > 0` its
                 :obj:`hierarchy`.
         """
-        check_features(x, -2, self.in_channels, self.mlp[0].bias.dtype)
+        check_features(x, -2, self.in_channels, self.lin_in.bias.dtype)
         # With the nodes first, all fields go through each product side by side.
         h = (
             self.lin_in(x)
@@ -237,9 +237,10 @@ class SpectralUNet(torch.nn.Module):
             self.local,
             self.medium,
             self.extended is not None,
-            self.mlp[0].bias.dtype,
+            self.lin_in.bias.dtype,
+            is_exporting(),
         )
-        if is_exporting():
+        if needs.is_export:
             shape = int(h.size(0)), 1, self.hidden_channels
             return as_constants(make_plan, data, h, needs, shape, h.device)
         return make_plan(data, needs, h.shape, h.device), h
