@@ -1,5 +1,6 @@
 """Makes the first layer's product with a bag of words cheap, for every model alike."""
 
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -13,6 +14,21 @@ class SparseFeatures(Tensor):
     """A dense tensor whose products with weights skip its zeros."""
 
     matrix: Matrix
+
+    def dropped(self, p: float) -> 'SparseFeatures':
+        """Applies dropout to the entries that the products read."""
+        csr, transpose = self.matrix
+        values = csr.values() * (torch.rand(len(self.order)) >= p) / (1 - p)
+        features = self.as_subclass(SparseFeatures)
+        features.matrix = Matrix(
+            _with_values(csr, values), _with_values(transpose, values[self.order])
+        )
+        return features
+
+    @cached_property
+    def order(self) -> Tensor:
+        """Where each entry of the transpose stands in the matrix."""
+        return self.matrix.csr.col_indices().argsort(stable=True)
 
     @classmethod
     def of(cls, x: Tensor) -> 'SparseFeatures':
@@ -31,6 +47,11 @@ class SparseFeatures(Tensor):
             return x @ weight.T if bias is None else x @ weight.T + bias
         with torch._C.DisableTorchFunctionSubclass():
             return function(*args, **(kwargs or {}))
+
+
+def _with_values(csr: Tensor, values: Tensor) -> Tensor:
+    indices = csr.crow_indices(), csr.col_indices()
+    return torch.sparse_csr_tensor(*indices, values, csr.shape)
 
 
 class _Product(torch.autograd.Function):

@@ -12,7 +12,7 @@ from ..harness import Run
 CITATION = 'Cora', 'CiteSeer', 'PubMed'
 DIRECTED = 'Actor', 'Texas', 'Chameleon', 'Squirrel', 'Telegram'
 GRAPHS = *CITATION, 'Minesweeper', *DIRECTED
-SPLITS = 10
+SPLITS, DRAWS = 10, 5
 MASKS = 'train_mask', 'val_mask', 'test_mask'
 
 
@@ -41,6 +41,21 @@ def symmetrised(data: Data) -> Data:
     half = None if data.edge_weight is None else data.edge_weight / 2
     edge_index, edge_weight = to_undirected(data.edge_index, half, data.num_nodes)
     return data.clone().update({'edge_index': edge_index, 'edge_weight': edge_weight})
+
+
+def with_few_labels(data: Data, per_class: int) -> Data:
+    """Draws so many training nodes of each class, for each of ``DRAWS`` splits. The
+    validation and test nodes stay as they are, and are never drawn."""
+    masks = {key: data[key][:, :DRAWS] for key in MASKS[1:]}
+    free = ~(masks['val_mask'] | masks['test_mask'])
+    train = torch.zeros_like(free)
+    for draw in range(DRAWS):
+        generator = torch.Generator().manual_seed(draw)
+        order = torch.randperm(len(free), generator=generator)
+        order = order[free[order, draw]]
+        for label in data.y.unique():
+            train[order[data.y[order] == label][:per_class], draw] = True
+    return data.clone().update({'train_mask': train, **masks})
 
 
 def _arrays(run: Run, name: str) -> dict[str, torch.Tensor]:

@@ -14,6 +14,7 @@ from torch_geometric.typing import OptTensor
 from torch_geometric.utils import remove_self_loops, scatter
 
 from ..baselines import Matrix, Product
+from .features import SparseFeatures
 
 
 @lru_cache(maxsize=8)  # Tensors hash by identity.
@@ -41,6 +42,16 @@ def _hop(kind: str, x: Tensor, edge_index: Tensor, weight: OptTensor) -> Tensor:
 class Dense(Linear):
     def forward(self, x: Tensor, edge_index: Tensor, weight: OptTensor) -> Tensor:
         return super().forward(x)
+
+
+class DenseAfterDropout(Dense):
+    """APPNP's first layer. Features that are no bag of words get no dropout, since
+    each of their few columns is needed."""
+
+    def forward(self, x: Tensor, edge_index: Tensor, weight: OptTensor) -> Tensor:
+        if self.training and isinstance(x, SparseFeatures):
+            x = x.dropped(0.5)
+        return super().forward(x, edge_index, weight)
 
 
 class GCN(GCNConv):
@@ -80,6 +91,14 @@ class PageRank(APPNP):
         for _ in range(self.K):
             out = _hop('loops', out, edge_index, weight).lerp(start, self.alpha)
         return out
+
+
+def propagate_labels(labels: Tensor, edge_index: Tensor, steps: int = 50) -> Tensor:
+    """PyG's ``LabelPropagation(steps, alpha=0.9)``, from one-hot or empty rows."""
+    out = labels
+    for _ in range(steps):
+        out = labels.lerp(_hop('no loops', out, edge_index, None), 0.9).clamp(0, 1)
+    return out
 
 
 class BothWays(DirGNNConv):

@@ -4,12 +4,29 @@ import copy
 
 import pytest
 import torch
-from torch_geometric.nn import APPNP, ChebConv, DirGNNConv, GCNConv, SAGEConv
+from torch_geometric.data import Data
+from torch_geometric.nn import (
+    APPNP,
+    ChebConv,
+    DirGNNConv,
+    GCNConv,
+    LabelPropagation,
+    SAGEConv,
+)
 
 from benchmarks.peptides.molecules import return_probabilities
 from benchmarks.peptides.muon import orthogonalised
 from benchmarks.swap.features import SparseFeatures
-from benchmarks.swap.layers import GCN, SAGE, BothWays, Cheb, Dense, PageRank
+from benchmarks.swap.graphs import with_few_labels
+from benchmarks.swap.layers import (
+    GCN,
+    SAGE,
+    BothWays,
+    Cheb,
+    Dense,
+    PageRank,
+    propagate_labels,
+)
 from tests import graphs as G
 from torch_geometric_spectral import SpatioSpectralConv, SpectralBrunaConv
 
@@ -53,6 +70,30 @@ def test_appnp():
     assert_same(
         fast, stock, lambda x: APPNP(10, 0.1)(stock.lin(x), *WEIGHTED), WEIGHTED
     )
+
+
+def test_label_propagation():
+    labels = torch.eye(20)[:, :3]
+    expected = LabelPropagation(50, 0.9)(labels, WEIGHTED[0])
+    torch.testing.assert_close(propagate_labels(labels, WEIGHTED[0]), expected)
+
+
+def test_sparse_dropout_drops_the_same_entries_in_both_passes():
+    x, weight = torch.rand(30, 40).gt(0.5).float(), torch.eye(40, requires_grad=True)
+    dropped = SparseFeatures.of(x).dropped(0.2) @ weight
+    assert dropped.unique().tolist() == [0, 1.25] and not dropped[x == 0].any()
+    assert dropped.sum().item() == pytest.approx(x.sum().item(), rel=0.1)
+    grad = torch.randn(30, 40)
+    dropped.backward(grad)
+    torch.testing.assert_close(weight.grad, dropped.detach().T @ grad)
+
+
+def test_few_labels_are_drawn_outside_the_held_out_nodes():
+    part = (torch.arange(90) // 30)[:, None].expand(-1, 10)
+    data = Data(y=torch.arange(90) % 3, val_mask=part == 0, test_mask=part == 1)
+    masks = with_few_labels(data, 2).train_mask.T
+    assert len(masks.unique(dim=0)) == 5 and not masks[:, :60].any()
+    assert all(data.y[mask].bincount().tolist() == [2, 2, 2] for mask in masks)
 
 
 def test_a_weight_counts_as_repeated_edges_in_the_mean():
