@@ -16,7 +16,11 @@ def test_pooling():
 @pytest.mark.slow
 def test_nodes():
     names = run('docs/tutorials/nodes.md')
-    assert names['accuracy'] > 0.8 and names['result'].helped
+    error, result = names['error'], names['result']
+    assert result.helped and result.beat_gcn
+    rivals = [row.mean for row in result if row.name in ('GCNConv', 'APPNP')]
+    assert len(rivals) == 2 and error < min(rivals) / 3
+    assert error < names['by_meters'][4] / 1.5
     assert Path('nodes.png').exists()
 
 
