@@ -55,7 +55,8 @@ class Case(NamedTuple):
 
     def layout(self) -> dict[str, str]:
         """Describes what all files of one model must have in common."""
-        layout = {'the mesh': 'a volume' if 'tetra' in self.data else 'a surface'}
+        other = 'a surface' if 'face' in self.data else 'a point cloud'
+        layout = {'the mesh': 'a volume' if 'tetra' in self.data else other}
         for name, field in self.fields.items():
             where = 'cells' if name in self.on_cells else 'points'
             layout[name] = f'{field.size(1)} wide, on {where}'
@@ -97,8 +98,13 @@ def simulate(folder: Path, count: int = 100) -> None:
 
 def read_case(path: Path, model: Model) -> Case:
     """Reads a file. Only a trained model can do without the targets."""
-    with contextlib.redirect_stdout(io.StringIO()):  # meshio prints each wrong guess.
-        mesh = meshio.read(path)
+    try:
+        with contextlib.redirect_stdout(io.StringIO()):  # It prints each wrong guess.
+            mesh = meshio.read(path)
+    except (Exception, SystemExit) as error:  # A damaged file can raise anything.
+        raise ValueError(
+            f'meshio cannot read it ({error!r}). If it is no mesh, move it elsewhere.'
+        ) from error
     mesh.points = np.pad(mesh.points, [(0, 0), (0, 3 - mesh.points.shape[-1])])
     sources = mesh.point_data, mesh.cell_data, mesh.point_sets, mesh.cell_sets
     sources += (mesh.field_data,)
@@ -125,6 +131,14 @@ def read_case(path: Path, model: Model) -> Case:
                 f'{name!r} lacks a finite number for some points or cells.'
             )
         fields[name] = field.double().reshape(len(field), -1)
+    for name in model['dirichlet'] or []:
+        if ((fields[name] != 0) & (fields[name] != 1)).any():
+            raise ValueError(
+                f'--dirichlet needs a group, or a field that is 1 where it is fixed '
+                f'and 0 elsewhere, but {name!r} has other values.'
+            )
+    if 'file_cells' not in whole and (model['local'] or model['medium']):
+        raise ValueError('It has no cells, which --local and --medium need.')
     keys = [key for key in ('pos', 'face', 'tetra', 'file_cells') if key in whole]
     return Case(path, type(whole)(**{k: whole[k] for k in keys}), fields, on_cells)
 
@@ -161,10 +175,8 @@ def read_folder(folder: Path, model: Model, cache: Path) -> list[Case]:
     for path in tqdm(paths, 'Reading', disable=None):
         try:
             cases.append(read_case(path, model))
-        except SystemExit:  # That is how meshio gives up.
-            problems.append(f'{path}: meshio cannot read it.')
-        except Exception as error:  # A damaged file can raise anything in meshio.
-            problems.append(f'{path}: {type(error).__name__}: {error}')
+        except ValueError as error:
+            problems.append(f'{path}: {error}')
         else:
             expected = model.setdefault('layout', cases[0].layout())
             problems += [
@@ -239,7 +251,7 @@ def train(cases: list[Case], model: Model, device: str) -> None:
             schedule.step()
             progress.set_postfix(loss=f'{loss.item():.3f}', refresh=False)
             progress.update()
-    if not loss.isfinite():
+    if not network(batch.x, batch).isfinite().all():
         sys.exit('The training diverged. Try a lower --lr.')
     model['weights'] = network.cpu().state_dict()
 
@@ -253,7 +265,6 @@ def predict(
     network = make_network(model)
     network.load_state_dict(model['weights'])
     network.to(device).eval()
-    folder.mkdir(parents=True, exist_ok=True)
     stems, squares = [case.path.stem for case in cases], {}
     for case in tqdm(cases, 'Predicting', disable=None):
         x = scaled(case, model, input_names(model)).to(device)
@@ -322,10 +333,18 @@ def parse(argv: Sequence[str] | None) -> tuple[argparse.Namespace, Model]:
 
     if args.folder and args.folder.resolve() == (args.out / 'predictions').resolve():
         parser.error('The predictions would overwrite the files. Choose another --out.')
+    try:
+        torch.empty(0, device=args.device)
+    except (AssertionError, RuntimeError) as error:
+        parser.error(f'--device {args.device} cannot be used: {error}')
     if args.load:
         if given or not args.folder or not args.load.is_file():
             parser.error('--load needs a saved model, a folder and no training option.')
-        return args, torch.load(args.load, weights_only=True)
+        with contextlib.suppress(Exception):  # Another kind of file can raise anything.
+            saved = torch.load(args.load, weights_only=True)
+            if saved.keys() >= {*model, 'layout', 'scales', 'weights'}:
+                return args, saved
+        parser.error(f'{args.load} is not a model that this script has saved.')
     if not args.folder:
         model.update(inputs=['conductivity'], targets=['temperature'], dirichlet=[])
     model.update(given)
@@ -344,6 +363,10 @@ def main(argv: Sequence[str] | None = None) -> dict[str, list[float]]:
         args.folder = args.out / 'plates'
         simulate(args.folder)
     cases = read_folder(args.folder, model, args.out / 'cache')
+    try:  # A model that cannot be saved should not be trained.
+        (args.out / 'predictions').mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        sys.exit(f'Cannot write to {args.out} ({error}). Choose another --out.')
     if not args.load:
         cases = [cases[i] for i in np.random.default_rng(0).permutation(len(cases))]
         held = np.clip(round(model['holdout'] * len(cases)), 1, len(cases) - 1)

@@ -92,10 +92,16 @@ _FIELDS = {'num_modes': None, 'directional': False, 'local': False, 'medium': Fa
 _migrate(
     FieldBlock, lambda old: old | {n: None for n in _TERMS - old['_modules'].keys()}
 )
-_migrate(
-    spectral_unet.SpectralUNet,
-    lambda old: _FIELDS | old | {'_buffers': {'extended': None} | old['_buffers']},
-)
+
+
+def _upgrade_unet(old: dict[str, Any]) -> dict[str, Any]:
+    # A deep copy passes through here too. Its buffers must keep their order, since
+    # torch pairs the buffers of two models by it.
+    buffers = old['_buffers'] | {'extended': old['_buffers'].get('extended')}
+    return _FIELDS | old | {'_buffers': buffers}
+
+
+_migrate(spectral_unet.SpectralUNet, _upgrade_unet)
 
 
 # A script or export that was saved with format 2 calls the custom op 'resolve', and

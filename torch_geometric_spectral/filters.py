@@ -120,7 +120,11 @@ def mix(x: Tensor, design: Tensor, knots: Tensor) -> Tensor:
     """
     signals, design = _signals(x), design.to(x.dtype)
     size, rows, columns = knots.shape
-    if signals.size(1) >= 4 and signals.size(1) * size >= max(rows, columns):
+    count = signals.size(1)
+    # If an export leaves the count open, comparing it would limit the program to the
+    # counts that take the example's route.
+    is_open = not isinstance(count, int) and not torch.jit.is_tracing()
+    if is_open or (count >= 4 and count * size >= max(rows, columns)):
         # Many signals share each slot, so it pays to form the slot's matrix.
         return _like(matmul(signals, evaluate(design, knots)), x)
     if x.is_cpu and is_eager() and _is_worth_grouping(x, knots, False):

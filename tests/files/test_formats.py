@@ -154,7 +154,7 @@ def test_nothing_is_shared_or_rounded():
 @pytest.mark.parametrize(
     'name',
     'x pos face tetra batch batch_no node_index ptr num_nodes size values edge_weight '
-    'eigenbasis file_cells _store'.split(),
+    'eigenbasis file_cells'.split(),
 )
 def test_a_name_that_pyg_would_misread(name):
     mesh = C.grid('quad')
@@ -164,6 +164,15 @@ def test_a_name_that_pyg_would_misread(name):
     batch = Batch.from_data_list([data, data])
     assert getattr(batch, name.upper()).tolist() == [*range(9)] * 2
     assert batch.num_nodes == 18 and batch.x is None and batch.face.shape == (3, 16)
+
+
+def test_a_name_that_pyg_would_take_for_private():
+    mesh = C.grid('quad')
+    mesh.point_sets = {'_PickedSet2': [0], '_size': [1], '_': [2], '__': [3]}
+    with pytest.warns(UserWarning, match="'_PickedSet2' as 'PickedSet2'"):
+        batch = Batch.from_data_list([from_meshio(mesh)] * 2)
+    for i, name in enumerate(['PickedSet2', 'SIZE', 'unnamed', 'unnamed_']):
+        assert batch[name].nonzero().flatten().tolist() == [i, 9 + i]
 
 
 def test_names_that_are_used_twice_or_look_like_cells():

@@ -7,7 +7,15 @@ from torch.testing import assert_close
 from torch_geometric.data import Batch, Data
 
 from tests import cells as C
-from torch_geometric_spectral import cells_to_vertices, from_meshio, vertices_to_cells
+from tests.programs import Calls
+from torch_geometric_spectral import (
+    AddMeshEigenbasis,
+    cell_gradients,
+    cells_to_vertices,
+    from_meshio,
+    harmonic_extension,
+    vertices_to_cells,
+)
 
 
 def graded(kind, n=3):
@@ -34,6 +42,20 @@ def test_the_mean_of_a_linear_field_is_its_value_at_the_centroid():
     data = from_meshio(C.grid('pyramid', 1))
     centroid = vertices_to_cells(data.pos, data)
     assert_close((centroid - 0.5).norm(dim=1), torch.full([6], 3 / 8).double())
+
+
+@pytest.mark.parametrize('function', [cell_gradients, harmonic_extension])
+def test_values_on_the_cells_of_a_file_are_named_as_such(function):
+    data = AddMeshEigenbasis(2, dirichlet=True)(graded('quad')[0])
+    with pytest.raises(ValueError, match='cells_to_vertices'):
+        function(torch.ones(9, 1), data)
+
+
+@pytest.mark.slow
+def test_both_directions_can_be_exported():
+    data, x = graded('quad')[0], torch.randn(9, 2)
+    model = Calls(lambda x: vertices_to_cells(cells_to_vertices(x, data), data))
+    assert_close(torch.export.export(model, (0 * x,)).module()(x), model(x))
 
 
 def test_values_on_the_pieces():

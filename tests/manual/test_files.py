@@ -104,6 +104,24 @@ def test_the_example_names_every_bad_file_before_it_trains():
     assert not Path('runs').exists()
 
 
+@pytest.mark.filterwarnings('ignore:Cannot write to the cache')
+def test_the_example_stops_before_a_useless_training(monkeypatch):
+    def refusal(options):
+        with pytest.raises(SystemExit) as stop:
+            surrogate.main(['a', '--targets', 'x', *QUICK, *options.split()])
+        return stop.value.code
+
+    write_boxes('a', ['quad', 'triangle', 'quad'])
+    monkeypatch.delattr(surrogate, 'train')
+    assert "'x' has other values" in refusal('--dirichlet x')
+    Path('taken').touch()
+    assert 'another --out' in refusal('--out taken')
+    points = np.random.default_rng(0).random((9, 3))
+    vertices = {'vertex': np.arange(9)[:, None]}
+    meshio.Mesh(points, vertices, {'x': points[:, 0]}).write('a/cloud.vtu')
+    assert 'is a point cloud' in refusal('') and 'no cells' in refusal('--local')
+
+
 def test_the_example_takes_groups_and_odd_names():
     Path('a').mkdir()
     for i in range(2):
@@ -125,6 +143,8 @@ def test_the_example_takes_groups_and_odd_names():
     [
         ('a', '--targets'),
         ('a --load model.pt --epochs 3', 'no training option'),
+        ('a --load model.pt', 'not a model that this script has saved'),
+        ('a --targets p --device abacus', 'cannot be used'),
         ('a/predictions --targets p --out a', 'overwrite'),
     ],
 )

@@ -53,7 +53,7 @@ def error(found, expected):
     return gap.mean()
 
 
-@pytest.mark.parametrize('unit', [2.0**-14, 2.0**12])
+@pytest.mark.parametrize('unit', [2.0**-32, 2.0**-14, 2.0**12])
 @pytest.mark.parametrize('make', [M.sheet, M.lump])
 def test_the_unit_of_length_does_not_matter_even_in_float16(make, unit):
     mesh, x, model = make(60), torch.randn(60, 3), network(1, **ALL)
@@ -147,6 +147,24 @@ def test_a_periodic_mesh_has_no_seam():
     )
 
 
+def test_no_output_depends_on_which_periodic_copy_comes_first():
+    """The input differs between the copies, as the positions do."""
+    mesh, x, model = square(6), torch.randn(36, 3), network(**ALL)
+    flipped = Data(pos=mesh.pos.flip(0), face=35 - mesh.face)
+    data, flipped = map(AddMeshEigenbasis(12, periodic=SIDES), (mesh, flipped))
+    assert error(model(x.flip(0), flipped).flip(0), model(x, data)) < 1e-4
+
+
+@pytest.mark.parametrize('use_buffers', [False, True])
+def test_an_average_of_one_network_is_that_network(use_buffers):
+    """torch pairs the buffers of the network and its copy by their order."""
+    data, x = shape(M.sheet(30), dirichlet=True), torch.randn(30, 3)
+    model = network(width=4, lambda_max=50.0)
+    average = torch.optim.swa_utils.AveragedModel(model, use_buffers=use_buffers)
+    average.update_parameters(model)
+    assert average(x, data).equal(model(x, data))
+
+
 @pytest.mark.parametrize('width, k', [(8, 12), (256, 80)], ids=['small', 'large'])
 def test_vmap_over_stacked_networks(width, k):
     data, x = shape(M.sheet(140), k, dirichlet=True), torch.randn(140, 3)
@@ -205,8 +223,8 @@ class Surrogate(torch.nn.Module):
 @pytest.mark.slow
 def test_an_export_runs_without_this_package_on_any_number_of_fields(tmp_path):
     model = Surrogate(network(1, **ALL), shape(M.sheet(60), dirichlet=True))
-    fields, x = {'x': {0: torch.export.Dim.AUTO}}, torch.randn(7, 60, 3)
-    program = torch.export.export(model, (x[:5],), dynamic_shapes=fields)
+    fields, x = {'x': {0: torch.export.Dim('fields')}}, torch.randn(7, 60, 3)
+    program = torch.export.export(model, (x[:2],), dynamic_shapes=fields)
     torch.export.save(program, tmp_path / 'model.pt2')
     torch.save((x, model(x).detach()), tmp_path / 'example.pt')
     code = (

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
@@ -10,6 +11,7 @@ from ..basis.stored import CELL_VALUES, is_basis, read_basis
 from ..mesh.eigenbasis import check_shape
 from ..mesh.elements import gradients_on_cells, linear_elements
 from ..mesh.extension import extend_fixed_rows
+from ..mesh.files.record import RECORD
 from ..mesh.shape import as_array, read_cells
 from ..tracing import as_constant, is_eager, is_exporting
 from .guards import check_result_size, read_signal
@@ -40,7 +42,7 @@ def cell_gradients(x: Tensor, data: Data) -> Tensor:
     """
     x = read_signal(x)
     pos, cell = _read_mesh(data, x.device)
-    _check_rows(x, pos.size(0), cell.size(1))
+    _check_rows(x, pos.size(0), data)
     check_result_size(*x.shape[:-2], cell.size(1), x.size(-1), pos.size(1))
     dtype = torch.promote_types(x.dtype, torch.float32)
     out = gradients_on_cells(x.to(dtype), cell, linear_elements(pos, cell, dtype).hats)
@@ -93,8 +95,7 @@ def _harmonic_extension(x: Tensor, data: Data, attr_name: str) -> Tensor:
         )
     stored = read_basis(basis)
     checked = check_shape(data, stored)
-    cell = data.get('tetra', data.get('face'))
-    _check_rows(x, len(fixed), -1 if cell is None else cell.shape[1])
+    _check_rows(x, len(fixed), data)
     stored.check_signal(x.size(-2), x.device)
     out = extend_fixed_rows(x.movedim(-2, 0), data, stored, checked)
     return out.movedim(0, -2).contiguous()
@@ -132,10 +133,13 @@ def _read_mesh(data: Any, device: torch.device) -> tuple[Tensor, Tensor]:
     return pos, cell
 
 
-def _check_rows(x: Tensor, num_nodes: int, num_cells: int) -> None:
+def _check_rows(x: Tensor, num_nodes: int, data: Any) -> None:
     if x.size(-2) != num_nodes:
+        tables = [getattr(data, name, None) for name in ('face', 'tetra')]
+        tables.append(getattr(data, RECORD, {}).get('pieces'))
+        counts = [np.shape(table)[-1] for table in tables if table is not None]
         other = 'Put the vertices in the last dimension but one.'
-        cure = CELL_VALUES if x.size(-2) == num_cells else other
+        cure = CELL_VALUES if x.size(-2) in counts else other
         raise ValueError(
             f"'x' has {x.size(-2)} rows, but the mesh has {num_nodes} vertices. {cure}"
         )

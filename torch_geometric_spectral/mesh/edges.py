@@ -36,6 +36,9 @@ class MeshEdges(NamedTuple):
     weight: Tensor  # [E, 5]: the five weights, times the mass of the tail.
     mass: Tensor  # [N]: the mass of each tail.
     first: Optional[Tensor]  # [N]: each row's first copy, if the mesh has any copies.
+    # [E]: the copy of the tail that shares a cell with the head. Differences start from
+    # this row, since a signal such as a position differs between periodic copies.
+    start: Tensor
 
     def coarsened(self, cluster: Tensor, ends: Tensor, count: int) -> 'MeshEdges':
         """Returns the edges ``ends`` between ``count`` clusters. Each sums the weights
@@ -48,7 +51,8 @@ class MeshEdges(NamedTuple):
         place = torch.where(is_found, place, len(keys))
         weight = scatter(self.weight, place, 0, len(keys) + 1)[:-1]
         mass = scatter(self.mass, cluster, 0, count)
-        return MeshEdges(ends[0, order], ends[1, order], weight, mass, None)
+        tail, head = ends[:, order]
+        return MeshEdges(tail, head, weight, mass, None, tail)
 
     def in_units(self, wavenumber: Tensor) -> Tensor:
         """Returns the weights ``[E, 5]`` without dimension. ``wavenumber`` has the
@@ -90,4 +94,5 @@ def _measure(pos: Tensor, sides: Sides, dtype: torch.dtype) -> MeshEdges:
     slope = mass * torch.where(square > 0, square, 1).rsqrt()
     tail = ends[0] if first is None else first[ends[0]]
     weight = torch.cat([slope, sums[:, 1:]], dim=1)
-    return MeshEdges(tail, ends[1], weight, scatter(mass[:, 0], tail, 0, n), first)
+    mass = scatter(mass[:, 0], tail, 0, n)
+    return MeshEdges(tail, ends[1], weight, mass, first, ends[0])

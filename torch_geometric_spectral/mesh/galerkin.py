@@ -122,9 +122,11 @@ def _flux(
     lowest, estimate = shared_values(stored)[:, 0], sizes.wavenumber(1).square()
     scale = torch.where(sizes.is_held & (lowest > 0), lowest, estimate).to(dtype)
     size, hats = linear_elements(pos, cell, dtype)
-    size = size / scale[sizes.component[cell[0]]]
     with without_autocast(pos):
+        # The division comes last. A volume over an eigenvalue is the fifth power of a
+        # length, which for a nanometre is too small for float32.
         stiffness = (size[:, None, None] * hats) @ hats.transpose(1, 2)
+        stiffness = stiffness / scale[sizes.component[cell[0]], None, None]
         # A cell's matrix gives zero for a constant, so one corner's values can be
         # subtracted. That keeps the digits of smooth modes on small cells.
         rows = stored.vectors.to(dtype).index_select(0, cell.t().flatten())

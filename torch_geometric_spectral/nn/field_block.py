@@ -132,10 +132,10 @@ class EdgeMessages(torch.nn.Module):
 
     def forward(self, x: Tensor, stage: Stage) -> Tensor:
         assert stage.edges is not None
-        tail, head, weight, _, first = stage.edges
+        tail, head, weight, _, first, start = stage.edges
         sent = self.lin_sent(x).to(weight.dtype)
         rows = sent.flatten(1)  # Gathering is far faster from a matrix.
-        steps = rows.index_select(0, head) - rows.index_select(0, tail)
+        steps = rows.index_select(0, head) - rows.index_select(0, start)
         factors = self.lin_edge(weight[:, : self.lin_edge.in_channels])
         messages = steps * factors.repeat(1, x.size(1))
         sums = scatter(messages, tail, 0, x.size(0)).view_as(sent)

@@ -17,12 +17,15 @@ _RESERVED = frozenset(
 def attribute_names(entries: list[tuple[str, str]]) -> list[str]:
     """Returns an attribute for each pair of a name and a prefix, and warns of those
     that differ from the name. The first entry of a name keeps it, and later ones get
-    their prefix. A name that would be misread is written in capitals."""
+    their prefix. A name that would be misread loses its leading underscores, or else is
+    written in capitals."""
     empty = Data()
     taken = Counter(name for name, _ in entries)
     seen, names, changes = set(), [], []
     for given, prefix in entries:
         name = prefix + given if given in seen else given
+        if name.startswith('_'):  # PyG would drop it from a batch, as private.
+            name = name.lstrip('_') or 'unnamed'
         if _is_misread(name, empty):
             name = name.upper()
         if name != given or given in seen:

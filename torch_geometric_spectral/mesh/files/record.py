@@ -19,6 +19,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
+from ...tracing import is_exporting
+
 RECORD = 'file_cells'
 
 
@@ -82,16 +84,21 @@ def read_cells(data: Data) -> Cells:
     record, simplex = getattr(data, RECORD, None), simplex.long()
     if record is None:
         return _simplices(simplex)
-    pieces = record['pieces']
-    if pieces.sum() != simplex.size(1) or not record['check_index'].equal(
-        simplex[:, pieces.cumsum(0) - pieces].amin(0)
-    ):
+    # An export cannot read the values of tensors.
+    if not is_exporting() and not _fits(record, simplex):
         raise ValueError(
             f"'{name}' has changed since 'from_meshio' made it, so the file's cells no "
             f"longer fit. Edit the meshio mesh and convert it again, or 'del "
             f"data.{RECORD}' to take the columns of '{name}' as the cells."
         )
-    return Cells(simplex, record['node_index'], record['widths'], pieces)
+    return Cells(simplex, record['node_index'], record['widths'], record['pieces'])
+
+
+def _fits(record: dict[str, Any], simplex: Tensor) -> bool:
+    pieces = record['pieces']
+    return bool(pieces.sum() == simplex.size(1)) and record['check_index'].equal(
+        simplex[:, pieces.cumsum(0) - pieces].amin(0)
+    )
 
 
 def read_blocks(data: Data, cells: Cells) -> list[FileBlock]:
