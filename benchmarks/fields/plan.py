@@ -24,7 +24,7 @@ OF_PARAMETERS = 'MLP on the parameters'
 
 # For each model, the first setting of its search, and the changes that are then tried.
 STARTS: dict[str, Row] = {
-    OURS: dict(width=16, layers=3, k=32, directional=True, local=True),
+    OURS: dict(width=16, layers=3, k=32, directional=True, local=True, lr=0.02),
     'Transolver': dict(width=32, layers=3, heads=2, slices=16),
     'MeshGraphNets': dict(width=16, layers=8, norm=False),
     'ChebConv': dict(width=16, layers=3, hops=12),
@@ -32,15 +32,36 @@ STARTS: dict[str, Row] = {
     'MLP': dict(width=32, layers=3),
 }
 CHANGES: dict[str, list[Row]] = {
-    OURS: [dict(batch=2), dict(width=24), dict(layers=4)],
+    OURS: [dict(layers=2), dict(width=24), dict(k=64)],
     'Transolver': [dict(batch=2), dict(layers=2), dict(heads=4)],
     'MeshGraphNets': [dict(batch=2), dict(norm=True), dict(layers=4)],
     'ChebConv': [dict(batch=2), dict(width=24), dict(hops=20)],
     'GCNConv': [dict(batch=2), dict(width=32), dict(layers=16)],
     'MLP': [dict(batch=2), dict(width=16), dict(layers=2)],
 }
+SECOND_ON_STRESS: dict[str, Row] = {
+    OURS: dict(layers=4, lr=0.014),
+    'Transolver': dict(layers=4, heads=2, batch=2, lr=0.004),
+    'MeshGraphNets': dict(layers=5, batch=1, lr=0.004),
+    'ChebConv': dict(layers=5, hops=10),
+    'GCNConv': dict(width=24, lr=0.008),
+    'MLP': dict(lr=0.008),
+}
+SECOND_ON_ONE_MESH: dict[str, Row] = {
+    OURS: dict(local=False),
+    'Transolver': dict(layers=3, lr=0.004),
+    'MeshGraphNets': dict(layers=4, lr=0.004),
+    'ChebConv': dict(hops=10, lr=0.004),
+    'GCNConv': dict(layers=5, lr=0.008),
+    'MLP': dict(width=48, layers=3, lr=0.008),
+    OF_PARAMETERS: dict(width=48, layers=3, lr=0.004),
+}
 BATCHES = dict(airfoil=1, advection=1, beam=2, Darcy=8, block=2, vessel=2)
-OURS_ON: dict[str, Row] = {}
+_MEDIUM = dict(medium=True, dirichlet=True, directional=False, local=False, lr=0.01)
+OURS_ON: dict[str, Row] = {
+    'Darcy': _MEDIUM | dict(layers=2, k=64),
+    'vessel': _MEDIUM | dict(layers=1, batch=1),
+}
 
 # Each variant changes the tuned setting of our network, and trains for the same time.
 VARIANTS: dict[str, Row] = {
@@ -54,6 +75,7 @@ VARIANTS: dict[str, Row] = {
 SHORTER = 0.25, 0.5  # These multiples of the budget give the curves of error and time.
 LONGER_ON = 'plume'  # Here the best peer also gets ten times the budget.
 LARGE_SECONDS = 60
+LARGE = (0, 2), (0, 5), (2, 5)  # The depths and the numbers of blocks.
 
 
 class Plan:
@@ -90,7 +112,8 @@ class Plan:
 
     def tuned(self, task: str, name: str) -> Row:
         """A greedy search, which keeps each change that lowers the validation error.
-        The shapes share six trials. From their result, each other task has three."""
+        The shapes share six trials. From their result, the stress and each task on one
+        mesh have two."""
 
         def better(best: Row, **change: float) -> Row:
             def error(options: Row) -> float:
@@ -98,12 +121,16 @@ class Plan:
 
             return best if self.run.quick else min(best, best | change, key=error)
 
+        if task in SHAPES and name == OF_PARAMETERS:
+            return self.tuned(TUNED_ON, 'MLP') | SECOND_ON_STRESS['MLP']
+        if task == 'stress':
+            seconds = SECONDS
+            return better(self.tuned(TUNED_ON, name), **SECOND_ON_STRESS[name])
         if task in SHAPES:
             task, seconds = TUNED_ON, SECONDS // 2
-            name = 'MLP' if name == OF_PARAMETERS else name
-            start = STARTS[name] | dict(lr=0.008, batch=4)
-            best = better(start, lr=0.016)
-            best = better(best, lr=0.004 if best == start else 0.032)
+            start = dict(lr=0.008, batch=4) | STARTS[name]
+            best = better(start, lr=2 * start['lr'])
+            best = better(best, lr=start['lr'] * (0.5 if best == start else 4))
             for change in CHANGES[name]:
                 best = better(best, **change)
             return best
@@ -116,8 +143,7 @@ class Plan:
             best |= dict(batch=16)
         elif name == 'MLP' or name == 'Transolver' and task in ('airfoil', 'advection'):
             best |= dict(vertices=256, batch=8)
-        best = better(best, lr=best['lr'] / 2)
-        return better(best, width=best['width'] * 3 // 2)
+        return better(best, **SECOND_ON_ONE_MESH[name])
 
     def final(
         self, task: str, name: str, seed: int = 0, times: float = 1, **change: float
@@ -144,9 +170,10 @@ class Plan:
             return {}
         return self.final(task, OURS, **change)
 
-    def large(self, depth: int, seed: int) -> Row:
-        options = self.tuned(TUNED_ON, OURS) | dict(batch=1, dirichlet=True, layers=5)
-        return self.row('large', OURS, options | dict(depth=depth), LARGE_SECONDS, seed)
+    def large(self, depth: int, layers: int) -> Row:
+        options = self.tuned(TUNED_ON, OURS) | dict(batch=1, lr=0.01)
+        options |= dict(depth=depth, layers=layers)
+        return self.row('large', OURS, options, LARGE_SECONDS)
 
     def reference(self, task: str, name: str) -> Row:
         measure = {'trivial': trivial, 'interpolation': interpolation}[name]
