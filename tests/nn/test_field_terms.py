@@ -20,6 +20,7 @@ from torch_geometric_spectral import (
     AddMeshEigenbasis,
     HierarchicalClusterPool,
     SpectralUNet,
+    coarsen,
     fixed_vertices,
 )
 
@@ -99,6 +100,27 @@ def test_direction_refuses_a_shape_that_was_turned_after_its_basis(mesh):
             model(x, Batch.from_data_list([data, turned]))
         out = model(x, Batch.from_data_list([data, transform(turned)]))
         assert out.isfinite().all()
+
+
+@pytest.mark.parametrize('mesh', [M.blob(50), M.lump(50), square(7)])
+def test_direction_refuses_a_hierarchy_from_before_a_rotation(mesh):
+    model, data = network(1, directional=True), shape(mesh)
+    x = torch.randn(2 * mesh.num_nodes, 3)
+    moved, turned = (
+        AddMeshEigenbasis(12)(with_pos(data, pos))
+        for pos in (data.pos + 1, data.pos[:, [1, 0, 2]])
+    )
+    with pytest.raises(ValueError, match='after its hierarchy'):
+        model(x, Batch.from_data_list([data, turned]))
+    assert model(x, Batch.from_data_list([moved, shape(turned)])).isfinite().all()
+
+
+@pytest.mark.parametrize('make', [M.blob, M.lump])
+def test_the_unit_of_length_does_not_matter_on_a_coarsened_shape(make):
+    mesh, model = make(60), network()
+    data, other = (coarsen(shape(with_pos(mesh, u * mesh.pos))) for u in (1, 1024))
+    x = torch.randn(data.num_nodes, 3)
+    assert error(model(x, other), model(x, data)) < 1e-4
 
 
 @pytest.mark.parametrize('make', [M.sheet, M.lump])

@@ -3,10 +3,11 @@
 Such a basis is still valid for anything that is invariant to rotations. But its stored
 gradients point along the old axes, so they must not meet a velocity along the new ones.
 The basis does not record its axes. So we compute the modes' gradients again at a few
-vertices of each shape, and compare.
+vertices of each shape, and compare. A hierarchy holds the means of those gradients, and
+is compared with them.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,12 +18,13 @@ from ..basis.layout import runs, starts
 from ..basis.stamp import read_stamp
 from ..basis.stored import StoredBasis
 from ..devices import from_host
-from ..tracing import as_constant
+from ..tracing import as_constant, without_autocast
 from .copies import first_copies
 from .eigenbasis import CheckedShape
 from .elements import linear_elements
 from .gradients import _NEIGHBOURS, cloud_gradients
 from .shape import Shape, norm
+from .sizes import component_sizes
 
 _PROBES = 7  # So many vertices of each shape are compared.
 # A gradient has changed if it differs by this fraction, or about a third of a degree.
@@ -64,6 +66,40 @@ def _is_turned(stencils: _Stencils, vectors: Tensor, gradients: Tensor) -> bool:
     gap, size = (t.flatten(1).abs().amax(1) for t in (now - then, then))
     changed = (gap > _CHANGED * size + rounding).view(-1, _PROBES)
     return bool((2 * changed.sum(1) > _PROBES).any())
+
+
+def check_level_orientation(
+    fine: StoredBasis, coarse: StoredBasis, cluster: Tensor
+) -> None:
+    """Refuses a first level that was kept while its shape was turned and given a new
+    basis. It waits once for a GPU."""
+    if as_constant(_is_level_turned, fine, coarse, cluster):
+        raise ValueError(
+            'The shape was turned or mirrored after its hierarchy was made, and '
+            "'directional=True' needs the levels' gradients along the present axes. "
+            "Apply 'HierarchicalClusterPool' again, after 'AddMeshEigenbasis'."
+        )
+
+
+@torch.no_grad()
+def _is_level_turned(fine: Any, coarse: Any, cluster: Tensor) -> bool:
+    """Takes the sum of the modes that the level keeps. The level's own modes span the
+    means of that signal, whatever their signs, and must give its mean gradient too."""
+    owner, own = (component_sizes(basis).component for basis in (fine, coarse))
+    count, k = len(fine.count), fine.values.size(1)
+    kept = torch.arange(k, device=cluster.device) < coarse.count[:, None]
+    kept = (kept & (fine.values > 0)).to(fine.vectors.dtype)[owner].unsqueeze(2)
+    with without_autocast(kept):
+        signal = torch.cat([fine.vectors.unsqueeze(1) @ kept, fine.gradients @ kept], 1)
+        sums = scatter(signal[..., 0] * fine.mass[:, None], cluster, 0, len(own))
+        coefficients = scatter(coarse.vectors * sums[:, :1], own, 0, count)
+        then = (coarse.gradients @ coefficients[own].unsqueeze(2))[..., 0]
+    root = torch.where(coarse.mass > 0, coarse.mass, 1).sqrt()[:, None]
+    now, then = sums[:, 1:] / root, then * root
+    gap, size = (scatter(t.square().sum(1), own, 0, count) for t in (now - then, now))
+    # The mean gradient over a large cluster can cancel, and leave only rounding.
+    rounding = _CHANGED**2 * fine.values.amax(1)
+    return bool((gap > _CHANGED**2 * (size + rounding)).any())
 
 
 def _stencils(shape: Shape, on_host: StoredBasis) -> _Stencils:

@@ -28,7 +28,7 @@ from ..mesh.edges import MeshEdges, mesh_edges
 from ..mesh.eigenbasis import CheckedShape, check_shape
 from ..mesh.extension import extend_fixed_rows
 from ..mesh.galerkin import GalerkinSpace
-from ..mesh.orientation import check_orientation
+from ..mesh.orientation import check_level_orientation, check_orientation
 from ..mesh.sizes import Sizes, component_sizes
 from ..mesh.wiring import require_cells
 from ..tracing import as_constant, varies
@@ -107,6 +107,9 @@ class _Found(NamedTuple):
 
     levels: list[Level]
     sizes: list[Sizes]
+    # Whether the sizes are known to be areas or volumes. The result of ``coarsen`` does
+    # not record which of the two its masses are.
+    is_measured: bool
     edges: list[Optional[MeshEdges]]
     space: Optional[GalerkinSpace]
     extend: Optional[Callable[[Tensor], Tensor]]
@@ -139,7 +142,8 @@ def _stage(
     # The splines take the root of the eigenvalue, which is a wavenumber. Knots that are
     # evenly spaced in the eigenvalue could not tell the lowest modes apart.
     value, top = modes.value.sqrt(), modes.band_top.sqrt()
-    unit = _derived_wavenumber(modes, owner, stored, sizes, needs.num_modes).to(top)
+    measured = sizes if found.is_measured else None
+    unit = _derived_wavenumber(modes, owner, stored, measured, needs.num_modes).to(top)
     unit = torch.where(given > 0, given.to(top), unit.masked_fill(unit == 0, 1))
     modes = modes._replace(value=value / unit, band_top=top / unit)
 
@@ -161,26 +165,27 @@ def _derived_wavenumber(
     modes: Modes,
     owner: Tensor,
     stored: StoredBasis,
-    sizes: Sizes,
+    sizes: Optional[Sizes],
     num_modes: Optional[int],
 ) -> Tensor:
     """Returns for each mode the root of its component's own scale. ``owner`` has the
     modes' components."""
     count = num_modes or NUM_MODES
-    if stored.gradients is not None:
+    if stored.gradients is not None and sizes is not None:
         # Fixed vertices raise all eigenvalues, in a narrow channel far beyond what
         # Weyl's law expects. So the law counts from the lowest eigenvalue.
         lowest = modes.value.new_full(sizes.size.shape, torch.inf)
         lowest = lowest.scatter_reduce(0, owner, modes.value, 'amin')[owner]
         return (sizes.wavenumber(count).square()[owner] + lowest).sqrt()
-    # A matrix has no known area or volume, but it has the eigenvalue of that mode. If
-    # fewer modes were kept, we assume that the eigenvalues grow as on a surface.
+    # Without a known area or volume, as for a matrix, we take the eigenvalue of that
+    # mode. If fewer were kept, we assume that the eigenvalues grow as on a surface.
     kept, column = stored.count[owner], min(count, stored.values.size(1) - 1)
     growth = torch.where(modes.truncated, count / kept, 1)
     scale = torch.where(
         kept > count, stored.values[owner, column], growth * modes.band_top
     )
-    if num_modes is None:  # A graph is never refined, so its whole band is used.
+    if num_modes is None and stored.gradients is None:
+        # A graph is never refined, so its whole band is used.
         is_matrix = stored.stamp[0, 3] % (1 << FLAG_SHIFT) == int(Kind.MATRIX)
         scale = torch.where(is_matrix, scale, modes.band_top)
     return scale.sqrt()
@@ -212,6 +217,8 @@ def _find(data: Data, needs: Needs, num_nodes: int, device: torch.device) -> _Fo
                 "'directional' and 'local' need levels that follow the shape. Give "
                 "'HierarchicalClusterPool' surface=True."
             )
+    if needs.directional and levels:
+        check_level_orientation(stored, read_basis(levels[0].basis), levels[0].cluster)
 
     edges: list[Optional[MeshEdges]] = [None] * len(sizes)
     if needs.local:
@@ -226,7 +233,8 @@ def _find(data: Data, needs: Needs, num_nodes: int, device: torch.device) -> _Fo
         checked = require_cells(checked, "'medium=True'")
         space = prepare_space(data, checked, stored, needs.dtype)
     extend = _extension(data, stored, checked, sizes[0], needs)
-    return _Found(levels, sizes, edges, space, extend)
+    is_measured = stored.gradients is not None and stored.share is None
+    return _Found(levels, sizes, is_measured, edges, space, extend)
 
 
 def _check_graph(data: Data, stored: StoredBasis) -> None:
