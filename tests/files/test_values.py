@@ -1,13 +1,14 @@
 """Values on cells, to the vertices and back."""
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from torch.testing import assert_close
 from torch_geometric.data import Batch, Data
 
 from tests import cells as C
-from tests.programs import Calls
+from tests.programs import Calls, in_onnx_runtime
 from torch_geometric_spectral import (
     AddMeshEigenbasis,
     cell_gradients,
@@ -52,10 +53,13 @@ def test_values_on_the_cells_of_a_file_are_named_as_such(function):
 
 
 @pytest.mark.slow
-def test_both_directions_can_be_exported():
+def test_both_directions_can_be_exported(tmp_path):
     data, x = graded('quad')[0], torch.randn(9, 2)
     model = Calls(lambda x: vertices_to_cells(cells_to_vertices(x, data), data))
-    assert_close(torch.export.export(model, (0 * x,)).module()(x), model(x))
+    assert_close(in_onnx_runtime(model, (0 * x,), True, tmp_path)(x), model(x))
+    # With several threads, ONNX Runtime gets this op wrong where ids repeat.
+    nodes = onnx.load(tmp_path / 'model.onnx').graph.node
+    assert 'ScatterND' not in {node.op_type for node in nodes}
 
 
 def test_values_on_the_pieces():

@@ -212,13 +212,13 @@ def _find(data: Data, needs: Needs, num_nodes: int, device: torch.device) -> _Fo
         sizes.append(component_sizes(coarse := read_basis(level.basis)))
         if coarse.gradients is not None:  # It has the shape's components, but no cells.
             sizes[-1] = sizes[-1]._replace(is_volume=sizes[0].is_volume)
+            if needs.directional and level is levels[0]:
+                check_level_orientation(stored, coarse, level.cluster)
         elif needs.directional or needs.local:
             raise ValueError(
                 "'directional' and 'local' need levels that follow the shape. Give "
                 "'HierarchicalClusterPool' surface=True."
             )
-    if needs.directional and levels:
-        check_level_orientation(stored, read_basis(levels[0].basis), levels[0].cluster)
 
     edges: list[Optional[MeshEdges]] = [None] * len(sizes)
     if needs.local:

@@ -18,6 +18,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
+from torch_geometric.utils import scatter
 
 from ...tracing import is_exporting
 
@@ -42,7 +43,11 @@ class Cells(NamedTuple):
 
     def parent(self) -> Tensor:
         """Returns the cell of each piece."""
-        return torch.repeat_interleave(self.pieces, output_size=self.simplex.size(1))
+        return _owners(self.pieces, self.simplex.size(1))
+
+    def holder(self) -> Tensor:
+        """Returns the cell of each entry of ``nodes``."""
+        return _owners(self.widths, len(self.nodes))
 
     def unsplit(self) -> 'Cells':
         """Returns the pieces as cells of their own."""
@@ -115,6 +120,12 @@ def read_blocks(data: Data, cells: Cells) -> list[FileBlock]:
         nodes, rest[own == dim] = np.split(rest[own == dim], [count * width])
         blocks.append(FileBlock(name, nodes.reshape(count, width).copy(), own))
     return blocks
+
+
+def _owners(counts: Tensor, total: int) -> Tensor:
+    """Returns ``torch.repeat_interleave(counts)``, by steps that ONNX has too."""
+    ends = scatter(torch.ones_like(counts), counts.cumsum(0), 0, total + 1)
+    return ends[:-1].cumsum(0)
 
 
 def _simplices(simplex: Tensor) -> Cells:

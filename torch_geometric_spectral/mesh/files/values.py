@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
+from torch_geometric.utils import scatter
 
 from ..elements import linear_elements
 from .record import Cells, read_cells
@@ -36,8 +37,8 @@ def cells_to_vertices(x: Tensor, data: Data, *, dim: int = -2) -> Tensor:
     if len(x) != len(cells.pieces):
         cells = cells.unsplit()
     size = _sizes(data, cells)
-    size = size.new_zeros(len(x)).index_add(0, cells.parent(), size)
-    cell = torch.repeat_interleave(cells.widths, output_size=len(cells.nodes))
+    size = scatter(size, cells.parent(), 0, len(x))
+    cell = cells.holder()
     return _mean(x[cell], size[cell], cells.nodes, len(data.pos)).movedim(0, dim)
 
 
@@ -108,7 +109,8 @@ def _sizes(data: Data, cells: Cells) -> Tensor:
 
 def _mean(x: Tensor, weight: Tensor, index: Tensor, count: int) -> Tensor:
     """Returns the weighted mean of the rows of ``x`` with each ``index``."""
-    share = weight / weight.new_zeros(count).index_add(0, index, weight)[index]
+    # ONNX Runtime's threads would lose terms of an 'index_add' with repeated ids.
+    share = weight / scatter(weight, index, 0, count)[index]
     wide = torch.promote_types(x.dtype, torch.float32)
     terms = x * share.to(wide).view(-1, *[1] * (x.dim() - 1))
-    return terms.new_zeros(count, *x.shape[1:]).index_add(0, index, terms).to(x.dtype)
+    return scatter(terms, index, 0, count).to(x.dtype)
