@@ -14,7 +14,7 @@ from .cells import Cells
 from .search import point_tree
 
 # A point of a cloud takes its tangent plane and its slopes from so many neighbours.
-_NEIGHBOURS = 16
+NEIGHBOURS = 16
 # This is added to the neighbours' spread along each axis of the tangent plane, so that
 # the fit stays finite if they lie along a line.
 _RIDGE = 1e-6
@@ -41,11 +41,11 @@ def cloud_gradients(
     Each is a weighted least-squares fit to the point's neighbours in its own component,
     within the plane in which they spread most."""
     n = len(pos)
-    distance, near = point_tree(pos).query(pos, min(_NEIGHBOURS + 1, n))
+    distance, near = point_tree(pos).query(pos, min(NEIGHBOURS + 1, n))
     # The weights fall to zero at the distance 'reach'. That is the farthest
     # neighbour's, so it does not matter which of several equally distant points was
     # chosen. A tiny cloud needs all of its points, so there the reach is doubled.
-    reach = distance[:, -1:] * (1 if n > _NEIGHBOURS else 2)
+    reach = distance[:, -1:] * (1 if n > NEIGHBOURS else 2)
     same_component = component[near] == component[:, None]
     weight = (1 - (distance / reach) ** 2) ** 2 * same_component
     step = (pos[near] - pos[:, None]) / reach[..., None]

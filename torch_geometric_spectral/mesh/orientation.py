@@ -22,7 +22,7 @@ from ..tracing import as_constant, without_autocast
 from .copies import first_copies
 from .eigenbasis import CheckedShape
 from .elements import linear_elements
-from .gradients import _NEIGHBOURS, cloud_gradients
+from .gradients import NEIGHBOURS, cloud_gradients
 from .shape import Shape, norm
 from .sizes import component_sizes
 
@@ -148,7 +148,7 @@ def _of_cloud(
 ) -> list[np.ndarray]:
     """Returns the terms of the fit to each probe's nearest points."""
     near = [
-        rows[norm(shape.pos[rows] - shape.pos[i]).argsort()[: _NEIGHBOURS + 1]]
+        rows[norm(shape.pos[rows] - shape.pos[i]).argsort()[: NEIGHBOURS + 1]]
         for rows, own in zip(shapes, probes)
         for i in own
     ]

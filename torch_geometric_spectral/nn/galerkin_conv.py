@@ -18,7 +18,7 @@ from ..mesh.galerkin import GalerkinSpace, galerkin_space
 from ..mesh.wiring import require_cells
 from ..tracing import is_exporting
 from .base import check_features
-from .fixed_data import as_constants, read_stored, refuse_script
+from .whole_data import as_constants, read_stored, refuse_script
 
 _LOG_BOUND = 4.0  # The logarithm of the coefficient lies between this and its negative.
 # The shift c is this plus the square of a parameter. Many equations have c = 0, which

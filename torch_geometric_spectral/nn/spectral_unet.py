@@ -1,7 +1,8 @@
 """The pooled network of Bruna et al. (2014), as a U-Net with an output for each node.
 
-A *field* is a signal on the nodes. ``field_block.py`` has the blocks, and
-``field_stage.py`` checks the data and prepares the modes of each level.
+A *field* is a signal on the nodes. ``field_data.py`` checks the data,
+``field_stage.py`` prepares the modes of each level, and ``field_block.py`` has the
+blocks.
 """
 
 from functools import partial
@@ -18,10 +19,11 @@ from ..hierarchy.pool import cluster_pool, cluster_unpool
 from ..tracing import is_exporting
 from .base import check_features
 from .field_block import FieldBlock, narrowed
-from .field_stage import Needs, Plan, make_plan
-from .fixed_data import as_constants, refuse_script
+from .field_data import Needs
+from .field_stage import Plan, make_plan
 from .galerkin_conv import GalerkinConv
 from .spectral_bruna_conv import SpectralBrunaConv
+from .whole_data import as_constants, refuse_script
 
 _MAX_LAYERS = 1000
 
