@@ -1,19 +1,22 @@
 """Learns physical fields with our network and with its peers, in equal CPU time."""
 
+import statistics
 from collections.abc import Sequence
 
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from benchmarks.harness import Row, Run, print_table, setting, spread
 
 from .models import MODELS, OURS
 from .plan import (
-    LONGER_ON,
+    LARGE,
+    LONGER,
     OF_PARAMETERS,
     ONE_MESH,
+    PEERS,
     PUBLISHED,
     SECONDS,
-    SHORTER,
     VARIANTS,
     Plan,
 )
@@ -48,53 +51,62 @@ def cell(runs: list[Row], key: str) -> str:
     return spread(errors, 2 if min(errors) < 2 else 1) if errors else '–'
 
 
-def plot(plan: Plan) -> None:
-    """Each point is a run of its own, whose schedule ends at that time."""
-    figure = Figure(figsize=(10, 3.2), layout='constrained')
-    for task, axes in zip(SHAPES, figure.subplots(1, len(SHAPES))):
-        peers = plan.best_peers(task)
-        for name in [OURS, *peers[:2]]:
-            longer = task == LONGER_ON and name == peers[0]
-            runs = {
-                times * SECONDS: plan.final(task, name, times=times)
-                for times in [*SHORTER, 1, *[10] * longer]
-            }
-            points = {s: 100 * row['test'] for s, row in runs.items() if row}
-            colour = f'C{list(MODELS).index(name)}'
-            axes.loglog(points.keys(), points.values(), f'o-{colour}', label=name)
-        axes.set(title=task, xlabel='CPU seconds', ylabel='Test error, %')
-        for axis in axes.xaxis, axes.yaxis:
-            axis.set_major_formatter('{x:g}')
-            axis.set_minor_formatter(lambda x, _: f'{x:g}' * (f'{x:e}'[0] in '2346'))
-        axes.legend()
+def plot(plan: Plan, task: str) -> None:
+    """Each point is a training of its own, whose schedule ends at that time."""
+    figure = Figure(figsize=(5.5, 3.6), layout='constrained')
+    axes, longer = figure.subplots(), plan.longer(task)
+    for name in [OURS, *plan.best_peers(task)[:2]]:
+        runs = {
+            SECONDS // 2: [plan.final(task, name, times=0.5)],
+            SECONDS: plan.seeds(task, name),
+            10 * SECONDS: [longer.get(name, {})],
+        }
+        points = {
+            seconds: 100 * statistics.mean(row['test'] for row in rows)
+            for seconds, rows in runs.items()
+            if all(rows)
+        }
+        axes.loglog(list(points), list(points.values()), 'o-', label=name)
+    axes.set(xlabel='CPU seconds', ylabel=f'Test error on the {task}, %')
+    for axis in axes.xaxis, axes.yaxis:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 4)))
+        axis.set_major_formatter('{x:g}')
+        axis.set_minor_formatter('')
+    axes.legend()
     figure.savefig(plan.run.path.with_suffix('.png'), dpi=110)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     plan = Plan(Run('fields', __doc__, argv))
-    names = [OURS, *VARIANTS, *list(MODELS)[1:], OF_PARAMETERS]
+    names = [OURS, *VARIANTS, *PEERS, OF_PARAMETERS, 'interpolation', 'trivial']
     for columns in TABLES:
-        print_table(
-            ['Test error, %', *columns],
-            [
-                [name, *(cell(rows(plan, t, name), key) for t, key in columns.values())]
-                for name in [*names, 'interpolation', 'trivial']
-            ],
-        )
-    plot(plan)
-    depths = {depth: [plan.large(depth, seed) for seed in (0, 1)] for depth in (0, 2)}
+        runs = {
+            name: {task: rows(plan, task, name) for task, _ in columns.values()}
+            for name in names
+        }
+        for task in [task for task in LONGER if task in runs[OURS]]:
+            for name, row in plan.longer(task).items():
+                runs.setdefault(f'{name}, ten times as long', {})[task] = [row]
+        lines = [
+            [name, *(cell(by_task.get(t, []), key) for t, key in columns.values())]
+            for name, by_task in runs.items()
+        ]
+        filled = [line for line in lines if set(line[1:]) != {'–'}]
+        print_table(['Test error, %', *columns], filled)
+    plot(plan, 'plume')
     print_table(
-        ['Depth', 'Test error, %', 'Steps', 'Saved for gradients, MB'],
+        ['Depth', 'Blocks', 'Test error, %', 'Steps', 'Saved for gradients, MB'],
         [
-            [depth, cell(runs, 'test'), runs[0].get('steps'), runs[0].get('saved_mb')]
-            for depth, runs in depths.items()
+            [*size, cell([row], 'test'), row.get('steps'), row.get('saved_mb')]
+            for size in LARGE
+            for row in [plan.large(*size)]
         ],
     )
     print_table(
         ['Task', 'Model', 'Setting'],
         [
             [task, name, setting(plan.tuned(task, name))]
-            for task in (SHAPES[0], *PUBLISHED, *ONE_MESH)
+            for task in (*SHAPES, *PUBLISHED, *ONE_MESH)
             for name in MODELS
         ],
     )

@@ -39,6 +39,7 @@ CHANGES: dict[str, list[Row]] = {
     'GCNConv': [dict(batch=2), dict(width=32), dict(layers=16)],
     'MLP': [dict(batch=2), dict(width=16), dict(layers=2)],
 }
+# The change that makes the second trial, on the stress and on each fixed mesh.
 SECOND_ON_STRESS: dict[str, Row] = {
     OURS: dict(layers=4, lr=0.014),
     'Transolver': dict(layers=4, heads=2, batch=2, lr=0.004),
@@ -56,24 +57,26 @@ SECOND_ON_ONE_MESH: dict[str, Row] = {
     'MLP': dict(width=48, layers=3, lr=0.008),
     OF_PARAMETERS: dict(width=48, layers=3, lr=0.004),
 }
+# On one mesh, these replace the batch size that was tuned on the shapes.
 BATCHES = dict(airfoil=1, advection=1, beam=2, Darcy=8, block=2, vessel=2)
+# A coefficient decides these two tasks, so our network starts with the medium there.
 _MEDIUM = dict(medium=True, dirichlet=True, directional=False, local=False, lr=0.01)
 OURS_ON: dict[str, Row] = {
     'Darcy': _MEDIUM | dict(layers=2, k=64),
     'vessel': _MEDIUM | dict(layers=1, batch=1),
 }
 
-# Each variant changes the tuned setting of our network, and trains for the same time.
-VARIANTS: dict[str, Row] = {
-    'without the modes': dict(k=1, dirichlet=False, medium=False),
-    'directional=False': dict(directional=False),
-    'local=False': dict(local=False),
-    'medium=True': dict(medium=True),
-    'medium=False': dict(medium=False),
+# Each variant changes the tuned setting of our network on these tasks, at equal time.
+VARIANTS: dict[str, tuple[Row, tuple[str, ...]]] = {
+    'without the modes': (dict(k=1, dirichlet=False, medium=False), SHAPES),
+    'directional=False': (dict(directional=False), ('stress', 'plume')),
+    'local=False': (dict(local=False), ('stress', 'plume')),
+    'medium=True': (dict(medium=True), ('plume',)),
+    'medium=False': (dict(medium=False), ('Darcy', 'vessel')),
 }
 
-SHORTER = 0.25, 0.5  # These multiples of the budget give the curves of error and time.
-LONGER_ON = 'plume'  # Here the best peer also gets ten times the budget.
+# On these tasks, so many of ours and the best peer also get ten times the budget.
+LONGER = dict(plume=2, airfoil=2, beam=2, Darcy=1, vessel=1)
 LARGE_SECONDS = 60
 LARGE = (0, 2), (0, 5), (2, 5)  # The depths and the numbers of blocks.
 
@@ -157,18 +160,23 @@ class Plan:
         return sorted(PEERS, key=lambda n: self.final(task, n).get('val', math.inf))
 
     def seeds(self, task: str, name: str) -> list[Row]:
-        """Ours and the two best peers are repeated."""
-        count = 1
-        if not self.run.quick and name in [OURS, *self.best_peers(task)[:2]]:
-            count = 3 if task in SHAPES else 2
-        return [self.final(task, name, seed) for seed in range(count)]
+        """Ours and the best peers are repeated, with seeds that had no part in the
+        search. The other models show their first run."""
+        first, second = self.best_peers(task)[:2]
+        counts = (
+            {OURS: 3, first: 3, second: 2} if task in SHAPES else {OURS: 2, first: 2}
+        )
+        if self.run.quick or name not in counts:
+            return [self.final(task, name)]
+        return [self.final(task, name, 1 + i) for i in range(counts[name])]
+
+    def longer(self, task: str) -> dict[str, Row]:
+        names = [OURS, self.best_peers(task)[0]][: LONGER[task]]
+        return {name: self.final(task, name, times=10) for name in names}
 
     def variant(self, task: str, variant: str) -> Row:
-        """Empty if the tuned setting is that variant already."""
-        tuned, change = self.tuned(task, OURS), VARIANTS[variant]
-        if all(tuned.get(key, False) == value for key, value in change.items()):
-            return {}
-        return self.final(task, OURS, **change)
+        change, tasks = VARIANTS[variant]
+        return self.final(task, OURS, **change) if task in tasks else {}
 
     def large(self, depth: int, layers: int) -> Row:
         options = self.tuned(TUNED_ON, OURS) | dict(batch=1, lr=0.01)
