@@ -14,15 +14,15 @@ import numpy as np
 from .shape import Shape, corner_pairs, linked_groups, norm, sides
 
 # A cell is flat if its height is below this fraction of its longest side.
-_FLAT = 1e-7
+FLAT = 1e-7
 # A sliver is a cell whose height is far below even its shortest side. (The thin cells
 # that line a wall in a simulation are no slivers, since they have a short side too.) A
 # sliver counts as flat if its height is below this fraction of its shortest side, and
 # is also small enough to have come from the rounding of the positions.
-_SLIVER = 1e-3
+SLIVER = 1e-3
 # A tetrahedron whose height is below this fraction of its shortest side is flat however
 # exact the positions are. Keeping such slivers would make the whole mesh too stiff.
-_SLIVER_IN_A_VOLUME = 1e-4
+SLIVER_IN_A_VOLUME = 1e-4
 # In float64, a true height of zero comes out below this fraction of the longest side.
 _NO_HEIGHT = 1e-14
 _TINY = np.finfo(float).tiny  # Divisors are raised to this, to avoid dividing by zero.
@@ -102,17 +102,17 @@ def _is_solid(
     shape: Shape, height: np.ndarray, lengths: np.ndarray, fixed: Optional[np.ndarray]
 ) -> np.ndarray:
     """Returns the mask of the cells to keep. Slivers are left out, unless that would
-    tear the mesh apart, in which case they all stay. Cells below the limit ``_FLAT``
+    tear the mesh apart, in which case they all stay. Cells below the limit ``FLAT``
     never stay, so a mesh that would tear without them is refused."""
     shortest, longest = lengths.min(axis=1), lengths.max(axis=1)
-    least = _SLIVER_IN_A_VOLUME * shortest if shape.is_volume else 0
-    sliver = height <= np.clip(shape.rounding(), least, _SLIVER * shortest)
-    has_height, thick = height > _NO_HEIGHT * longest, height > _FLAT * longest
+    least = SLIVER_IN_A_VOLUME * shortest if shape.is_volume else 0
+    sliver = height <= np.clip(shape.rounding(), least, SLIVER * shortest)
+    has_height, thick = height > _NO_HEIGHT * longest, height > FLAT * longest
     for solid in (thick & ~sliver, thick):
         if (solid == has_height).all() or not _tears(shape, has_height, solid, fixed):
             return solid
     raise ValueError(
-        f'The mesh hangs together by cells that are over {1 / _FLAT:g} times as long '
+        f'The mesh hangs together by cells that are over {1 / FLAT:g} times as long '
         f'as they are high, which cannot be solved. Thicken or merge those layers, or '
         f'remove them to split the mesh there.'
     )

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .cells import _FLAT, _SLIVER, _SLIVER_IN_A_VOLUME
+from .cells import FLAT, SLIVER, SLIVER_IN_A_VOLUME
 
 
 class Elements(NamedTuple):
@@ -82,8 +82,8 @@ def _is_solid(
     shortest, longest = squares.amin(0).sqrt(), squares.amax(0).sqrt()
     rounding = 2 * eps * corner[:, 0].abs().amax(0)
     if corner.size(1) == 4:
-        rounding = rounding.maximum(_SLIVER_IN_A_VOLUME * shortest)
-    least_height = rounding.minimum(_SLIVER * shortest).maximum(_FLAT * longest)
+        rounding = rounding.maximum(SLIVER_IN_A_VOLUME * shortest)
+    least_height = rounding.minimum(SLIVER * shortest).maximum(FLAT * longest)
     # A cell's height is its determinant over the length of its longest 'across'.
     flat = determinant.abs() <= least_height * across.square().sum(0).amax(0).sqrt()
     return ~flat  # A cell with a NaN is not flat, so that the NaN shows in the result.
