@@ -18,6 +18,8 @@ from .plan import (
     PUBLISHED,
     SECONDS,
     VARIANTS,
+    WEIGHTED,
+    WEIGHTED_ON,
     Plan,
 )
 from .tasks import SHAPES
@@ -38,6 +40,8 @@ TABLES = [
 def rows(plan: Plan, task: str, name: str) -> list[Row]:
     """The runs behind one cell of a table."""
     if name in MODELS or name == OF_PARAMETERS and task in (*SHAPES, 'block'):
+        return plan.seeds(task, name)
+    if name == WEIGHTED and task in WEIGHTED_ON:
         return plan.seeds(task, name)
     if name in VARIANTS:
         return [plan.variant(task, name)]
@@ -69,7 +73,7 @@ def plot(plan: Plan, task: str) -> None:
         axes.loglog(list(points), list(points.values()), 'o-', label=name)
     axes.set(xlabel='CPU seconds', ylabel=f'Test error on the {task}, %')
     for axis in axes.xaxis, axes.yaxis:
-        axis.set_major_locator(LogLocator(subs=(1, 2, 4)))
+        axis.set_major_locator(LogLocator(subs=(1, 2, 4, 6)))
         axis.set_major_formatter('{x:g}')
         axis.set_minor_formatter('')
     axes.legend()
@@ -78,7 +82,15 @@ def plot(plan: Plan, task: str) -> None:
 
 def main(argv: Sequence[str] | None = None) -> None:
     plan = Plan(Run('fields', __doc__, argv))
-    names = [OURS, *VARIANTS, *PEERS, OF_PARAMETERS, 'interpolation', 'trivial']
+    names = [
+        OURS,
+        *VARIANTS,
+        *PEERS,
+        WEIGHTED,
+        OF_PARAMETERS,
+        'interpolation',
+        'trivial',
+    ]
     for columns in TABLES:
         runs = {
             name: {task: rows(plan, task, name) for task, _ in columns.values()}

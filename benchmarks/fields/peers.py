@@ -48,6 +48,16 @@ def stiffness(pos: Tensor, cells: Tensor) -> tuple[Tensor, Tensor]:
     return coalesce(index.flatten(1), entries.flatten().float(), len(pos))
 
 
+def largest_eigenvalue(index: Tensor, entries: Tensor) -> float:
+    """A bound for the normalised Laplacian. Negative weights can lift it above 2."""
+    on_diagonal = index[0] == index[1]
+    if (entries[~on_diagonal] > 0).float().mean() <= 0.01:
+        return 2
+    scaled = entries / entries[on_diagonal][index].prod(0).sqrt()
+    matrix = to_scipy_sparse_matrix(index, scaled).tocsr()
+    return max(2, 1.01 * float(eigsh(matrix, 1, tol=1e-3)[0][0]))
+
+
 class Pointwise(nn.Module):
     """Residual MLPs of each vertex's inputs. Subclasses add a term to each block."""
 
@@ -105,12 +115,8 @@ class Cheb(Pointwise):
         pos, cells = joined(meshes)
         index, entries = stiffness(pos, cells)
         on_diagonal = index[0] == index[1]
-        degree, top = entries[on_diagonal], 2.0
-        if len(meshes) == 1 and (entries[~on_diagonal] > 0).float().mean() > 0.01:
-            # Negative weights can lift the largest eigenvalue above PyG's default of 2.
-            scaled = entries / degree[index].prod(0).sqrt()
-            matrix = to_scipy_sparse_matrix(index, scaled).tocsr()
-            top = max(top, 1.01 * float(eigsh(matrix, 1, tol=1e-3)[0][0]))
+        degree = entries[on_diagonal]
+        top = largest_eigenvalue(index, entries) if len(meshes) == 1 else 2
         weight = 2 / top * entries / degree[index[1]] - on_diagonal.float()
         return Matrix.from_edges(index, weight, len(pos))
 

@@ -13,6 +13,7 @@ from .references import LearnedFields, interpolation, trivial, with_parameters
 from .scores import BEAM_STEPS
 from .tasks import SHAPES, Task, load
 from .training import trial
+from .weighted import WeightedCheb
 
 SECONDS = 40  # On the varying shapes. Their trial runs get half as much.
 SECONDS_ON_ONE_MESH = 15
@@ -21,6 +22,7 @@ PUBLISHED = 'airfoil', 'advection', 'beam'
 ONE_MESH = 'Darcy', 'block', 'vessel'
 PEERS = [name for name in MODELS if name != OURS]
 OF_PARAMETERS = 'MLP on the parameters'
+WEIGHTED = 'ChebConv with the coefficient'
 
 # For each model, the first setting of its search, and the changes that are then tried.
 STARTS: dict[str, Row] = {
@@ -55,6 +57,7 @@ SECOND_ON_ONE_MESH: dict[str, Row] = {
     'ChebConv': dict(hops=10, lr=0.004),
     'GCNConv': dict(layers=5, lr=0.008),
     'MLP': dict(width=48, layers=3, lr=0.008),
+    WEIGHTED: dict(lr=0.016),
     OF_PARAMETERS: dict(width=48, layers=3, lr=0.004),
 }
 # On one mesh, these replace the batch size that was tuned on the shapes.
@@ -66,6 +69,14 @@ OURS_ON: dict[str, Row] = {
     'vessel': _MEDIUM | dict(layers=1, batch=1),
 }
 
+# On those two tasks, a further peer is told the coefficient, and starts from here.
+WEIGHTED_ON: dict[str, Row] = {
+    'Darcy': dict(width=16, layers=2, hops=20, channels=8, gain=1, batch=4, lr=0.008),
+    'vessel': dict(
+        width=16, layers=2, hops=64, channels=4, gain=0.5, batch=1, lr=0.008
+    ),
+}
+
 # Each variant changes the tuned setting of our network on these tasks, at equal time.
 VARIANTS: dict[str, tuple[Row, tuple[str, ...]]] = {
     'without the modes': (dict(k=1, dirichlet=False, medium=False), SHAPES),
@@ -75,8 +86,8 @@ VARIANTS: dict[str, tuple[Row, tuple[str, ...]]] = {
     'medium=False': (dict(medium=False), ('Darcy', 'vessel')),
 }
 
-# On these tasks, so many of ours and the best peer also get ten times the budget.
-LONGER = dict(plume=2, airfoil=2, beam=2, Darcy=1, vessel=1)
+# These tasks also get ten times the budget: for ours, and with 2 for the best peer too.
+LONGER = dict(plume=2, beam=1, vessel=1)
 LARGE_SECONDS = 60
 LARGE = (0, 2), (0, 5), (2, 5)  # The depths and the numbers of blocks.
 
@@ -100,7 +111,9 @@ class Plan:
     ) -> Row:
         def measure() -> Row:
             fields, build, start = self.task(task), MODELS.get(name), time.time()
-            if name == OF_PARAMETERS:
+            if name == WEIGHTED:
+                build = WeightedCheb
+            elif name == OF_PARAMETERS:
                 fields = with_parameters(fields)
                 build = MODELS['MLP']
                 if task not in SHAPES:
@@ -139,6 +152,8 @@ class Plan:
             return best
 
         seconds = SECONDS_ON_ONE_MESH
+        if name == WEIGHTED:
+            return better(WEIGHTED_ON[task], **SECOND_ON_ONE_MESH[name])
         best = self.tuned(TUNED_ON, name) | dict(batch=BATCHES[task])
         if name == OURS:
             best |= OURS_ON.get(task, {})
@@ -164,7 +179,9 @@ class Plan:
         search. The other models show their first run."""
         first, second = self.best_peers(task)[:2]
         counts = (
-            {OURS: 3, first: 3, second: 2} if task in SHAPES else {OURS: 2, first: 2}
+            {OURS: 3, first: 3, second: 2}
+            if task in SHAPES
+            else {OURS: 2, first: 2, WEIGHTED: 2}
         )
         if self.run.quick or name not in counts:
             return [self.final(task, name)]

@@ -105,3 +105,22 @@ def test_a_peer_answers_the_same_in_either_kind_of_batch(plates, name):
     torch.testing.assert_close(
         on_shapes[3:], on_one_mesh.flatten(0, 1), atol=2e-3, rtol=0
     )
+
+
+def test_the_weighted_peer_is_the_plain_one_where_the_coefficient_is_constant():
+    skfem = pytest.importorskip('skfem')
+    from benchmarks.fields.peers import Cheb
+    from benchmarks.fields.weighted import WeightedCheb
+
+    cells = skfem.MeshTri.init_tensor([0, 0.1, 0.5, 1], [0, 0.3, 0.4, 1])
+    mesh = Data(pos=torch.tensor(cells.p.T).float(), face=torch.tensor(cells.t).long())
+    mesh.fixed = torch.zeros(16, dtype=torch.bool)
+    torch.manual_seed(0)
+    weighted, plain = WeightedCheb(2, 1, 3, 1, 4, 3, gain=1), Cheb(2, 1, 3, 1, 5)
+    weighted.downs[0].weight.data = weighted.ups[0].weight.data = torch.eye(3)
+    plain.load_state_dict(weighted.state_dict(), strict=False)
+    x = torch.randn(2, 16, 2)
+    x[0, :, 0] = 0.7
+    out, expected = (model(x, model.prepare([mesh])) for model in (weighted, plain))
+    torch.testing.assert_close(out[0], expected[0])
+    assert (out[1] - expected[1]).abs().max() > 1e-3
