@@ -102,8 +102,13 @@ def test_a_peer_answers_the_same_in_either_kind_of_batch(plates, name):
     x, few = torch.randn(2, mesh.num_nodes, 3), torch.randn(3, 3)
     on_one_mesh = model(x, model.prepare([mesh]))
     on_shapes = model(torch.cat([few, *x]), model.prepare([other, mesh, mesh]))
+    # MeshGraphNets measures lengths against the mean of the batch.
+    atol = 2e-3 if name == 'MeshGraphNets' else 1e-4
+    if name == 'Transolver':  # The small mesh is the one that is padded.
+        alone = model(few, model.prepare([other]))
+        torch.testing.assert_close(on_shapes[:3], alone, atol=atol, rtol=0)
     torch.testing.assert_close(
-        on_shapes[3:], on_one_mesh.flatten(0, 1), atol=2e-3, rtol=0
+        on_shapes[3:], on_one_mesh.flatten(0, 1), atol=atol, rtol=0
     )
 
 
