@@ -266,7 +266,7 @@ def test_an_export_fails_on_other_positions():
     torch.testing.assert_close(program(data.pos), model(data.pos))
     with pytest.raises((IndexError, RuntimeError)):
         program(2 * data.pos)
-    with pytest.raises(Exception, match='strict=True'):
+    with pytest.raises(Exception, match='strict=True|Observed exception'):
         torch.export.export(Surrogate(network(), data), (x,), strict=True)
 
 

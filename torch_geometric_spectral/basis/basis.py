@@ -125,7 +125,9 @@ class BlockMatrix(NamedTuple):
                 # 'main' also has rows for the other components, which must not count.
                 # We clear those rows in x and not in 'main', since 0 * NaN would carry
                 # a NaN from one graph of the batch to another.
-                parts.append((x.index_fill(0, nodes, 0).t() @ main).t())
+                # torch 2.8 cannot export 'index_fill' on a single column to ONNX.
+                own = x.index_put((nodes,), x.new_zeros(nodes.size(0), x.size(1)))
+                parts.append((own.t() @ main).t())
                 x = x.index_select(0, nodes)
             # A bucket has c components, each padded to r rows and m modes.
             padded = _spread(x, rows, self.blocks.size(0))

@@ -80,7 +80,9 @@ def _extend(x: Tensor, basis: AnyBasis, mass: Tensor) -> Tensor:
     gains = kernel * unit
     field = basis.gradient(gains * basis.transposed_gradient(dipoles) * unit)
     # The small terms here and below fade out a field that is mere rounding.
-    dipoles = dipoles * (field.square().sum([1, 2], keepdim=True) + 1e-12).rsqrt()
+    dipoles = (
+        dipoles * field.square().sum([1, 2], keepdim=True).clamp(min=1e-12).rsqrt()
+    )
 
     x_and_1 = torch.cat([x, ones], dim=1)
     sources = dipoles.unsqueeze(3) * x_and_1[:, None, None]
