@@ -162,8 +162,7 @@ class StoredBasis(NamedTuple):
             raise ValueError(
                 f"The view has {size} nodes, but 'x' has {num_nodes}. Name the node of "
                 f"each row of 'x', as in 'basis_view(basis, batch.n_id)'."
-                + f' {CELL_VALUES}'
-                * is_of_shape
+                + (f' {CELL_VALUES}' if is_of_shape else '')
             )
         if size != num_nodes and is_of_shape:
             raise ValueError(

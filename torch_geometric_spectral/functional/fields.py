@@ -12,7 +12,7 @@ from ..mesh.eigenbasis import check_shape
 from ..mesh.elements import gradients_on_cells, linear_elements
 from ..mesh.extension import extend_fixed_rows
 from ..mesh.files.record import RECORD
-from ..mesh.shape import as_array, read_cells
+from ..mesh.shape import as_tensor, cell_attribute, read_cells
 from ..tracing import as_constant, is_eager, is_exporting
 from .guards import check_result_size, read_signal
 
@@ -104,7 +104,7 @@ def _harmonic_extension(x: Tensor, data: Data, attr_name: str) -> Tensor:
 def _read_mesh(data: Any, device: torch.device) -> tuple[Tensor, Tensor]:
     """Returns the positions and the cells as tensors. It reads the cells' ids only
     where that costs no wait for a device."""
-    name = 'face' if getattr(data, 'tetra', None) is None else 'tetra'
+    name = cell_attribute(data)
     pos, cell = getattr(data, 'pos', None), getattr(data, name, None)
     if pos is None or cell is None:
         raise ValueError(
@@ -112,8 +112,7 @@ def _read_mesh(data: Any, device: torch.device) -> tuple[Tensor, Tensor]:
             "other kinds of cells, and give 'FaceToEdge' remove_faces=False."
         )
     if not isinstance(pos, Tensor):
-        array = as_array(pos)  # Arrays from VTK files are big-endian.
-        pos = torch.tensor(array.astype(array.dtype.newbyteorder('=')), device=device)
+        pos = as_tensor(pos, device)
     if pos.dim() != 2 or pos.size(1) not in (2, 3) or pos.is_complex():
         raise ValueError(
             f"'pos' must hold real numbers in shape [N, 3], or [N, 2] in the plane "

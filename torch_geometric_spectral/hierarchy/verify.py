@@ -28,7 +28,7 @@ from ..inputs.store import adjacency_name, decode_weight_attr, has_edges, read_s
 from ..mesh.derivative import check_derivative
 from ..mesh.eigenbasis import cells_match, check_shape, vertex_masks
 from ..mesh.levels import COMPARED_FIELDS, is_restriction
-from ..mesh.shape import read_cells
+from ..mesh.shape import cell_attribute, read_cells
 from ..tracing import as_constant, to_numpy
 from .stored import StoredLevel
 
@@ -147,15 +147,14 @@ def _verify_shape(data: Data, levels: list[StoredLevel], attr_name: str) -> Veri
     The tensors are hashed on their device, so those of a known shape stay there."""
     first, size, device = levels[0], len(levels[0].cluster), levels[0].stamp.device
     assert first.basis is not None
-    cell_name = 'tetra' if 'tetra' in data else 'face'
+    cell_name = cell_attribute(data)
     check_device(cell_name, getattr(data, cell_name, None), device, attr_name)
     records = [read_basis(first.basis)]
     for name, value in data:
         if is_basis(value) and (basis := read_basis(value)).gradients is not None:
             check_device(name, basis.stamp, device, attr_name)
-            if follows_positions(
-                basis
-            ):  # The levels would hide a part of the gradient.
+            # The levels would hide a part of a shape gradient.
+            if follows_positions(basis):
                 check_derivative(data, basis, len(levels))
             records.append(basis)
 

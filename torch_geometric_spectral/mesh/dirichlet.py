@@ -47,9 +47,9 @@ class DirichletProblem:
         self, shape: Shape, first: np.ndarray, fixed: np.ndarray, mass: np.ndarray
     ) -> None:
         laplacian, cell = _laplacian_of_basis(shape, first, fixed, mass)
-        self.is_cotangent = isinstance(laplacian, CotangentLaplacian)
+        is_cotangent = isinstance(laplacian, CotangentLaplacian)
         # These are the cells that L sums over, with their corners named by their rows.
-        self.cell = cell[laplacian.cells.solid] if self.is_cotangent else None
+        self.cell = cell[laplacian.cells.solid] if is_cotangent else None
         vertex, held = laplacian.domain.vertex, laplacian.domain.fixed
         graph = laplacian.whole.graph
         stiffness = graph.to_scipy() + scipy.sparse.diags_array(laplacian.diagonal)

@@ -26,7 +26,7 @@ from ..laplacians.laplacian import Kind
 from ..tracing import as_constant, is_exporting_onnx, register
 from .distances import Marks, marked_distances, measure, read_marks, tag
 from .laplacian import SurfaceLaplacian
-from .shape import Shape, as_array, cell_hashes, read_shape
+from .shape import Shape, as_array, as_tensor, cell_attribute, cell_hashes, read_shape
 
 T = TypeVar('T')
 
@@ -149,8 +149,9 @@ def vertex_masks(data: Any, num_nodes: int) -> dict[str, Any]:
 
 
 def _check(data: Any, stored: StoredBasis) -> CheckedShape:
-    cell_name = 'face' if getattr(data, 'tetra', None) is None else 'tetra'
-    geometry = {name: getattr(data, name, None) for name in ('pos', cell_name)}
+    geometry = {
+        name: getattr(data, name, None) for name in ('pos', cell_attribute(data))
+    }
     masks = vertex_masks(data, len(stored.vectors))
     return as_constant(_check_values, geometry, masks, stored.stamp, stored.distances)
 
@@ -162,7 +163,7 @@ def _check_values(
     to the host in one transfer, and are compared there."""
     device = stamp.device
     geometry, masks = (
-        {name: _as_tensor(v, device) for name, v in group.items() if v is not None}
+        {name: as_tensor(v, device) for name, v in group.items() if v is not None}
         for group in (geometry, masks)
     )
     tensors = [stamp, distances, *geometry.values()]
@@ -178,14 +179,6 @@ def _check_values(
         return CheckedShape(name, shape, stamp.clone(), distances.detach().clone())
 
     return basis_cache.remember('shape', (name, of_masks, *masks), compare)
-
-
-def _as_tensor(value: Any, device: torch.device) -> Tensor:
-    """Brings an array that was set after the transform to the device of the basis."""
-    if not isinstance(value, Tensor):
-        array = np.asarray(value)
-        value = torch.from_numpy(array.astype(array.dtype.newbyteorder('=')))
-    return value if value.device == device else value.to(device)
 
 
 def _compare_shape(shape: Shape, stamp: Stamp, distances: Tensor, marks: Marks) -> None:

@@ -19,7 +19,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.utils import scatter
 
-from ..basis.basis import BlockMatrix, lay_out
+from ..basis.basis import Basis, BlockMatrix
 from ..basis.cache import basis_cache, fingerprints
 from ..basis.derivative import shared_values
 from ..basis.layout import Layout
@@ -40,7 +40,7 @@ class GalerkinSpace(NamedTuple):
 
     vectors: BlockMatrix
     duals: BlockMatrix  # M V, if the mass is not diagonal, and otherwise V.
-    mass: Tensor  # [N, 1]: what ``f`` is multiplied by before the duals.
+    mass: Tensor  # [N, 1]: the diagonal of M, or a single 1 if the duals hold M.
     corners: Corners
     # [G, width, k]: each corner's row of its cell's stiffness matrix, times the modes.
     flux: Tensor
@@ -106,12 +106,9 @@ def galerkin_space(
         make = partial(as_constant, _flux, pos, corners, stored, dtype)
         flux = basis_cache.remember('flux', (checked.name, name, dtype), make)
 
-    vectors = duals = lay_out(stored.vectors, layout, dtype)
-    assert stored.mass is not None
-    mass = stored.mass.to(dtype).unsqueeze(1)
-    if stored.duals is not None:
-        duals, mass = lay_out(stored.duals, layout, dtype), torch.ones_like(mass)
-    return GalerkinSpace(vectors, duals, mass, corners, flux)
+    basis = Basis(stored, layout, dtype)
+    mass = flux.new_ones(1) if basis.mass is None else basis.mass
+    return GalerkinSpace(basis.vectors, basis.duals, mass.unsqueeze(1), corners, flux)
 
 
 def _flux(

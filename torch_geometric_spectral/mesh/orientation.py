@@ -24,7 +24,7 @@ from .eigenbasis import CheckedShape
 from .elements import linear_elements
 from .gradients import NEIGHBOURS, cloud_gradients
 from .shape import Shape, norm
-from .sizes import component_sizes
+from .sizes import Sizes
 
 _PROBES = 7  # So many vertices of each shape are compared.
 # A gradient has changed if it differs by this fraction, or about a third of a degree.
@@ -69,11 +69,11 @@ def _is_turned(stencils: _Stencils, vectors: Tensor, gradients: Tensor) -> bool:
 
 
 def check_level_orientation(
-    fine: StoredBasis, coarse: StoredBasis, cluster: Tensor
+    fine: StoredBasis, coarse: StoredBasis, cluster: Tensor, sizes: list[Sizes]
 ) -> None:
     """Refuses a first level that was kept while its shape was turned and given a new
-    basis. It waits once for a GPU."""
-    if as_constant(_is_level_turned, fine, coarse, cluster):
+    basis. ``sizes`` are those of both bases. It waits once for a GPU."""
+    if as_constant(_is_level_turned, fine, coarse, cluster, sizes):
         raise ValueError(
             'The shape was turned or mirrored after its hierarchy was made, and '
             "'directional=True' needs the levels' gradients along the present axes. "
@@ -82,10 +82,12 @@ def check_level_orientation(
 
 
 @torch.no_grad()
-def _is_level_turned(fine: Any, coarse: Any, cluster: Tensor) -> bool:
+def _is_level_turned(
+    fine: Any, coarse: Any, cluster: Tensor, sizes: list[Sizes]
+) -> bool:
     """Takes the sum of the modes that the level keeps. The level's own modes span the
     means of that signal, whatever their signs, and must give its mean gradient too."""
-    owner, own = (component_sizes(basis).component for basis in (fine, coarse))
+    owner, own = (each.component for each in sizes)
     count, k = len(fine.count), fine.values.size(1)
     kept = torch.arange(k, device=cluster.device) < coarse.count[:, None]
     kept = (kept & (fine.values > 0)).to(fine.vectors.dtype)[owner].unsqueeze(2)

@@ -153,6 +153,14 @@ def as_array(value: Any) -> np.ndarray:
     return to_numpy(value.float() if value.dtype == torch.bfloat16 else value)
 
 
+def as_tensor(value: Any, device: torch.device) -> Tensor:
+    """Brings a tensor, or a copy of an array in any byte order, to the device."""
+    if not isinstance(value, Tensor):
+        array = np.asarray(value)
+        value = torch.from_numpy(array.astype(array.dtype.newbyteorder('=')))
+    return value if value.device == device else value.to(device)
+
+
 def read_shape(data: Any) -> Shape:
     """Returns the shape in ``data``, or refuses it. If the data has both ``tetra`` and
     ``face``, the cells are the tetrahedra."""
@@ -179,8 +187,12 @@ def read_shape(data: Any) -> Shape:
     info = torch.finfo if isinstance(given, Tensor) else np.finfo
     dtype: Any = getattr(given, 'dtype', pos.dtype)
     eps = float(info(dtype).eps) if pos.dtype.kind == 'f' else 0.0
-    name = 'face' if getattr(data, 'tetra', None) is None else 'tetra'
-    return Shape(points, read_cells(data, name, len(pos)), eps)
+    return Shape(points, read_cells(data, cell_attribute(data), len(pos)), eps)
+
+
+def cell_attribute(data: Any) -> str:
+    """Returns the name of the attribute that holds the cells, if there are any."""
+    return 'face' if getattr(data, 'tetra', None) is None else 'tetra'
 
 
 def read_cells(data: Any, name: str, num_nodes: int) -> Optional[np.ndarray]:

@@ -73,7 +73,7 @@ def read_field_data(
     check_derivative(data, stored, needs.depth)
     _check_graph(data, stored)
     _check_options(stored, checked, needs)
-    levels = as_constant(get_levels, data, needs.depth) if needs.depth > 0 else []
+    levels = as_constant(get_levels, data, needs.depth)
     if any(level.basis is None for level in levels):
         raise ValueError(
             "The hierarchy's levels have no modes. Give 'HierarchicalClusterPool' a "
@@ -87,7 +87,7 @@ def read_field_data(
         if coarse.gradients is not None:  # It has the shape's components, but no cells.
             sizes[-1] = sizes[-1]._replace(is_volume=sizes[0].is_volume)
             if needs.directional and level is levels[0]:
-                check_level_orientation(stored, coarse, level.cluster)
+                check_level_orientation(stored, coarse, level.cluster, sizes)
         elif needs.directional or needs.local:
             raise ValueError(
                 "'directional' and 'local' need levels that follow the shape. Give "

@@ -21,6 +21,7 @@ from torch_geometric.data import Data
 from torch_geometric.utils import scatter
 
 from ...tracing import is_exporting
+from ..shape import cell_attribute
 
 RECORD = 'file_cells'
 
@@ -78,7 +79,7 @@ def make_record(
 
 def read_cells(data: Data) -> Cells:
     """Returns the main cells of ``data``, or refuses data that has none."""
-    name = 'face' if getattr(data, 'tetra', None) is None else 'tetra'
+    name = cell_attribute(data)
     simplex, corners = getattr(data, name, None), 3 if name == 'face' else 4
     if not isinstance(simplex, Tensor) or simplex.shape[:-1] != (corners,):
         raise ValueError(
