@@ -3,22 +3,72 @@
 from pathlib import Path
 
 import matplotlib
+import meshio
 import numpy as np
 import pytest
 import torch
 from torch_geometric.data import Data
 from torch_geometric.nn import ChebConv
 
-from tests.pages import run
+from tests.pages import blocks, run
+from torch_geometric_spectral import cell_gradients
 
 matplotlib.use('Agg')
 
 
 @pytest.mark.slow
 def test_the_tutorial():
-    pytest.importorskip('skfem')
+    skfem = pytest.importorskip('skfem')
+    from examples import pulled_plates
+
+    pulled_plates.main(Path('plates'))
     names = run('docs/tutorials/fields.md')
-    assert names['error'](slice(200, 220)) < 0.07 and Path('fields.png').exists()
+    trivial, guess, ours = (errors.tolist() for errors in names['results'].values())
+    assert trivial == pytest.approx([0.71, 1], abs=0.01)
+    assert guess == pytest.approx([0.15, 0.39], abs=0.01)
+    assert ours[0] < 0.03 and ours[1] < 0.16
+
+    plate, prediction = names['plate'], names['prediction']
+    written = meshio.read('prediction.vtu')
+    assert np.array_equal(written.point_data['displacement'][:, :2], prediction)
+    assert np.array_equal(written.cell_data['predicted_stress'][0], names['predicted'])
+
+    def simulated_energy(growth):
+        grown = plate.clone().update({'pos': plate.pos + growth * names['motion']})
+        cells = skfem.MeshTri(grown.pos.T.double().numpy(), grown.face.numpy())
+        known = plate.held.numpy(), plate.prescribed.double().numpy()
+        displacement = pulled_plates.pull(cells, *known, plate.poisson[0].item())
+        displacement = torch.tensor(displacement).float()
+        return names['energy'](displacement, names['prepare'](grown)).item()
+
+    slope = (simulated_energy(0.01) - simulated_energy(-0.01)) / 0.02
+    assert slope == pytest.approx(-0.45, abs=0.01)
+    assert names['slope'].item() == pytest.approx(slope, rel=0.06)
+
+    movement = plate.prescribed[plate.pos[:, 0].argmax()]
+    exported = names['deployed'](movement, plate.poisson[0])
+    torch.testing.assert_close(exported, prediction)
+
+    first, last = names['runs'][50:, 0], names['last']
+    assert (first - last).norm() / last.norm() == pytest.approx(0.96, abs=0.01)
+    assert names['rollout_error'] < 0.06
+
+
+def test_the_tutorials_stress_is_in_balance_on_a_simulated_plate():
+    pytest.importorskip('skfem')
+    from examples import pulled_plates
+
+    pulled_plates.main(Path('plates'), count=1)
+    names = {}
+    for block in blocks('docs/tutorials/fields.md')[:3]:
+        exec(block, names)
+    (plate,) = names['plates']
+    # The solution makes the energy stationary, so no force acts on a free vertex.
+    displacement = plate.y.clone().requires_grad_()
+    area = torch.det(plate.pos[plate.face.T].diff(dim=1)).abs() / 2
+    work = names['stress'](plate.y, plate) * cell_gradients(displacement, plate)
+    (force,) = torch.autograd.grad(work.sum(dim=(1, 2)) @ area, displacement)
+    assert force[~plate.held].abs().max() < 1e-4 * force[plate.held].abs().max()
 
 
 def test_the_benchmarks_solver():
