@@ -166,10 +166,13 @@ def test_it_learns_on_one_mesh_and_answers_on_another():
     net = SurfaceNet(-1, 16, 2, 2, k=16)
     x, basis, face, y = task(150)
     optimizer = torch.optim.Adam(net.parameters(), 0.01)
+    # At a constant rate, the rounding of the basis would change the final accuracy.
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 60)
     for _ in range(60):
         optimizer.zero_grad()
         torch.nn.functional.cross_entropy(net(x, basis, face=face), y).backward()
         optimizer.step()
+        schedule.step()
     x, basis, face, y = task(400)
     assert net(x, basis, face=face).argmax(1).eq(y).float().mean() > 0.9
 
