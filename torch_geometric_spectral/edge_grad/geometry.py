@@ -29,13 +29,13 @@ class ShapeGradient:
         self._domain, cells = laplacian.domain, laplacian.cells
         self._is_consistent = bool(laplacian.flags & Flag.CONSISTENT)
         self._pos = torch.tensor(laplacian.shape.pos, requires_grad=True)
-        assert laplacian.shape.cell is not None
-        cell = torch.from_numpy(laplacian.shape.cell[cells.solid]).t()
+        kept = cells.cell[cells.solid]
+        cell = torch.from_numpy(kept).t()
         solid = torch.ones(cell.size(1), dtype=torch.bool)
         self._elements = linear_elements(self._pos, cell, solid=solid)
         # The gradients gather in these two leaves.
         self._size, self._hats = (t.detach().requires_grad_() for t in self._elements)
-        self._cell = torch.from_numpy(cells.cell)  # It names the solved vertices.
+        self._cell = torch.from_numpy(self._domain.joined[kept])  # The solved vertices.
         self._step = max(1, _ENTRIES // max(len(self._cell), 1))
 
     def on_vertices(self, rows: Tensor, reduce: str) -> Tensor:

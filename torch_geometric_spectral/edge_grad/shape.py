@@ -168,7 +168,7 @@ def _free_components(laplacian: Any, label: np.ndarray) -> Iterator[Component]:
     """Yields the free vertices of each component. They may fall into several pieces,
     which share their component's band, and so are solved together here."""
     graph, n = laplacian.graph, len(label)
-    free = ~laplacian.domain.fixed & (laplacian.whole.mass > 0)
+    free = ~laplacian.domain.fixed & (laplacian.free.mass > 0)
     has_edge = np.isin(label, label[graph.row])
     if has_edge.any():
         yield from split(graph, np.where(free & has_edge, label, n + np.arange(n)))

@@ -55,7 +55,9 @@ def split(graph: Graph, label: np.ndarray) -> list[Component]:
     local[nodes] = np.arange(len(nodes)) - np.repeat(node_end - size, size)
 
     edge_label = label[graph.row]
-    edges = edge_label.argsort(kind='stable')
+    # The edges are in that order already if only one component has any.
+    in_order = (edge_label[1:] >= edge_label[:-1]).all()
+    edges = slice(None) if in_order else edge_label.argsort(kind='stable')
     joined = np.flatnonzero(size > 1)
     edge_end = np.bincount(edge_label)[joined].cumsum().tolist()
     row, col = local[graph.row[edges]], local[graph.col[edges]]

@@ -43,6 +43,12 @@ class Graph(NamedTuple):
         shape = (self.num_nodes, self.num_nodes)
         return scipy.sparse.csr_array((self.weight, self.col, self.rowptr()), shape)
 
+    def select(self, kept: np.ndarray) -> 'Graph':
+        """Returns the graph of the edges in this mask."""
+        if kept.all():
+            return self
+        return Graph(self.num_nodes, self.row[kept], self.col[kept], self.weight[kept])
+
     def edge_index(self) -> Tensor:
         return torch.from_numpy(np.stack([self.row, self.col]))
 

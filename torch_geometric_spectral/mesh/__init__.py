@@ -5,7 +5,8 @@ A *cell* is a triangle or a tetrahedron, and a mesh of tetrahedra is a *volume*.
 ``shape.py`` reads a shape from ``Data``. ``domain.py`` joins the copies of a vertex
 (``weld.py``) and periodic sides (``periodic.py``), and marks the vertices on which the
 modes must be zero. ``unread.py``, ``defects.py`` and ``sampling.py`` refuse shapes that
-would give wrong modes. ``choose.py`` calls all of these, and picks a Laplacian from
+would give wrong modes. They measure the cells with ``cells.py``, and find the boundary
+with ``matching.py``. ``choose.py`` calls all of these, and picks a Laplacian from
 ``cotangent.py`` or ``delaunay.py``. ``eigenbasis.py`` solves for its modes, and
 ``levels.py`` carries them over to the levels of a hierarchy.
 

@@ -5,13 +5,14 @@ opposite sides. The mesh is then cut open between them, as at a crack or a hangi
 The sides of a periodic mesh touch in the same way, after a translation.
 """
 
-from typing import Any, NamedTuple, Optional
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .cells import Cells, boundary, facets
+from .cells import Cells
+from .matching import facets_at
 from .search import point_tree
-from .shape import Shape, norm
+from .shape import norm
 
 # A gap that is due to rounding is below this fraction of the cells on either side.
 CLOSE = 0.1
@@ -41,20 +42,15 @@ class Boundary(NamedTuple):
         return norm(self.corner - np.roll(self.corner, 1, axis=1)).min(axis=1)
 
 
-def find_boundary(
-    shape: Shape, cells: Cells, part: np.ndarray, ids: Optional[np.ndarray] = None
-) -> Boundary:
-    """Returns the boundary of the solid cells. ``part`` gives each vertex's shape in a
-    batch, and ``ids`` holds the ``facet_ids`` of all cells, if those are known."""
-    assert shape.cell is not None
-    is_outer = boundary(shape.cell, cells.solid, ids).reshape(shape.cell.shape)
-    bordering = is_outer.any(axis=1)
-    facet = facets(shape.cell[bordering])[is_outer[bordering].ravel()]
+def measure_boundary(cells: Cells, place: np.ndarray, part: np.ndarray) -> Boundary:
+    """Returns the boundary whose facets have these places (see ``matching.py``).
+    ``part`` gives each vertex's shape in a batch."""
+    facet = facets_at(cells.cell, place)
     # The hat function of the opposite corner rises into the cell.
-    inward = cells.hats[is_outer[cells.solid]]
+    inward = cells.hats_at(place)
     depth = 1 / norm(inward)
     outward = -inward * depth[:, None]
-    return Boundary(facet, shape.pos[facet], outward, depth, part[facet[:, 0]])
+    return Boundary(facet, cells.axes.T[facet], outward, depth, part[facet[:, 0]])
 
 
 def apart(pos: np.ndarray, part: np.ndarray, distance: float) -> np.ndarray:

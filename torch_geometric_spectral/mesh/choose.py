@@ -13,13 +13,12 @@ from torch_geometric.data import Data
 from ..inputs.store import has_edges
 from .cells import facets
 from .cotangent import ConsistentLaplacian, CotangentLaplacian
-from .defects import check_tiling
 from .delaunay import CloudLaplacian, DelaunayLaplacian
 from .domain import Domain, make_domain
 from .laplacian import SurfaceLaplacian
 from .periodic import Translations
 from .sampling import check_sampling
-from .shape import Shape, as_array, distinct_rows, read_cells
+from .shape import Shape, as_array, distinct_rows, marked_corners, read_cells
 from .unread import refuse_unread_cells
 
 _BY_MASS = {'lumped': CotangentLaplacian, 'consistent': ConsistentLaplacian}
@@ -47,21 +46,15 @@ def choose_laplacian(
     names = () if isinstance(dirichlet, bool) else dirichlet
     fixed = marked_vertices(data, names, len(shape.pos)) if names else bool(dirichlet)
     part = np.zeros(len(shape.pos), int) if data.batch is None else as_array(data.batch)
+    # All checks precede the caches, which may hold what earlier releases made of a
+    # shape that is now refused.
     domain = make_domain(shape, weld, fixed, periodic, part)._replace(names=names)
     if names:
         _check_fixed(domain)
-
-    # These checks precede the caches, which may hold what earlier releases made of a
-    # shape that is now refused.
     if shape.cell is None:
         check_sampling(domain.shape.pos)
         return CloudLaplacian(domain)
-    laplacian = (DelaunayLaplacian if delaunay else _BY_MASS[mass])(domain)
-    if len(shape.pos) > 0:
-        welded_part = np.empty(len(domain.shape.pos), int)
-        welded_part[domain.welded] = part
-        check_tiling(domain.shape, laplacian.cells, welded_part, weld, fixed is True)
-    return laplacian
+    return (DelaunayLaplacian if delaunay else _BY_MASS[mass])(domain)
 
 
 def marked_vertices(data: Data, names: tuple[str, ...], num_nodes: int) -> np.ndarray:
@@ -128,7 +121,8 @@ def _check_volume(data: Data, shape: Shape, delaunay: bool) -> None:
         raise ValueError("'delaunay' is for triangles. Leave it out for tetrahedra.")
     face = read_cells(data, 'face', len(shape.pos))
     if face is not None and shape.cell is not None:
-        known = facets(shape.cell)
+        on_face = np.bincount(face.T.ravel(), minlength=len(shape.pos)) > 0
+        known = facets(shape.cell[marked_corners(shape.cell, on_face) >= 3])
         first = distinct_rows(np.sort(np.concatenate([known, face]), axis=1))[0]
         # A triangle that first occurs after the known facets is none of them.
         if (first >= len(known)).any():

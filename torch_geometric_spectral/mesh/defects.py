@@ -8,9 +8,9 @@ from typing import Optional
 
 import numpy as np
 
-from .boundary import CLOSE, Boundary, find_boundary, lies_on, touching, written
-from .cells import Cells, facet_ids
-from .shape import Shape, linked_groups, norm, sides
+from .boundary import CLOSE, Boundary, lies_on, touching, written
+from .cells import Cells, cell_groups
+from .shape import Shape, norm
 
 # Two cells are folded onto each other if they leave their common facet in directions
 # whose inner product exceeds this.
@@ -27,14 +27,10 @@ _SPANS, _HIGHEST = 0.8, 32
 _DIGITS = 1e-4
 
 
-def check_tiling(
-    shape: Shape, cells: Cells, part: np.ndarray, weld: Optional[bool], walls: bool
-) -> None:
-    """Refuses a welded mesh with overlaps or false boundaries. ``part`` gives each
-    vertex's shape in a batch, and ``walls`` says whether the boundary will be fixed."""
-    assert shape.cell is not None
-    facet = facet_ids(shape.cell)
-    folds = _folds(cells, facet.reshape(shape.cell.shape)[cells.solid].ravel())
+def check_overlaps(shape: Shape, cells: Cells, pairs: np.ndarray) -> None:
+    """Refuses a welded mesh whose cells reach back across it. ``pairs`` has the places
+    of the facets that two cells share (see ``matching.py``)."""
+    folds = _folds(cells, pairs)
     if len(folds) > 0 and _wraps_around(shape, cells, folds):
         raise ValueError(
             'The cells overlap: those along one side reach back across the whole mesh. '
@@ -43,8 +39,13 @@ def check_tiling(
             "check that the cells name the right rows of 'pos'."
         )
 
-    outer, tolerance = find_boundary(shape, cells, part, facet), shape.tolerance(True)
-    width = outer.widths()
+
+def check_boundary(
+    shape: Shape, outer: Boundary, part: np.ndarray, weld: Optional[bool], walls: bool
+) -> None:
+    """Refuses a welded mesh with false boundaries. ``part`` gives each vertex's shape
+    in a batch, and ``walls`` says whether the boundary will be fixed."""
+    tolerance, width = shape.tolerance(True), outer.widths()
     gap = np.minimum(
         tolerance + _DIGITS * width, CLOSE * np.minimum(width, outer.depth)
     )
@@ -84,33 +85,26 @@ def check_tiling(
         )
 
 
-def _folds(cells: Cells, facet: np.ndarray) -> np.ndarray:
-    """Returns the places, in the list ``facet`` of the cells' facet ids, at which a
-    cell is folded onto a much smaller neighbour."""
-    # Find the two places of each facet that exactly two cells have.
-    place, other = np.arange(len(facet)), np.empty(facet.max() + 1, dtype=np.int64)
-    other[facet] = place
-    one = place[(np.bincount(facet)[facet] == 2) & (other[facet] != place)]
-    pairs, corners = np.stack([one, other[facet[one]]]), cells.cell.shape[1]
-    size = cells.size[pairs // corners]
-    pairs = np.where(size[0] > size[1], pairs, pairs[::-1])  # The larger cell is first.
-    pairs = pairs[:, size.max(axis=0) > _COVERS * size.min(axis=0)]
-
-    a, b = cells.hats.reshape(-1, 3)[pairs]
+def _folds(cells: Cells, pairs: np.ndarray) -> np.ndarray:
+    """Returns the places at which a cell is folded onto a much smaller neighbour."""
+    size = cells.size[pairs // cells.cell.shape[1]]
+    covers = size > _COVERS * size[::-1]
+    # The larger cell comes first.
+    pairs = np.hstack([pairs[:, covers[0]], pairs[::-1, covers[1]]])
+    a, b = map(cells.hats_at, pairs)
     return pairs[0, np.einsum('pd,pd->p', a, b) > _FOLDED * norm(a) * norm(b)]
 
 
 def _wraps_around(shape: Shape, cells: Cells, folds: np.ndarray) -> bool:
     """Whether the cells at these folds span a connected piece of the mesh, and cover
     much of it. They do if two opposite sides were given the same vertex ids."""
-    assert shape.cell is not None
-    cell = shape.cell[cells.solid]
-    vertex_piece = linked_groups(*sides(cell), len(shape.pos))
+    cell = cells.cell
+    vertex_piece = cell_groups(cell[cells.solid], len(shape.pos))
     piece, owner = vertex_piece[cell[:, 0]], folds // cell.shape[1]
     covers = np.isin(np.arange(len(cell)), owner)
     covered, whole = (np.bincount(piece, cells.size * c) for c in (covers, 1))
     chosen = (covered > _TANGLED * whole)[piece[owner]]
-    slope, own = cells.hats.reshape(-1, 3)[folds[chosen]], piece[owner[chosen]]
+    slope, own = cells.hats_at(folds[chosen]), piece[owner[chosen]]
     # A hat function rises by 1 across its own cell. If it rises hardly more across the
     # whole piece, then that cell spans the piece.
     rises = [

@@ -15,8 +15,8 @@ from scipy.sparse.csgraph import connected_components
 from ..inputs.components import components
 from ..inputs.graph import Graph
 from ..laplacians.matrix import mirrored
-from .cells import boundary, facets
 from .laplacian import Assembled, SurfaceLaplacian
+from .matching import facets_at, match_facets
 from .sampling import NEIGHBOURS
 from .search import point_tree
 from .shape import norm
@@ -43,7 +43,8 @@ class DelaunayLaplacian(SurfaceLaplacian):
     name = 'delaunay'
 
     def assemble(self) -> Assembled:
-        used, face = np.unique(self.cells.cell, return_inverse=True)
+        solid = self.cells.cell[self.cells.solid]
+        used, face = np.unique(solid, return_inverse=True)
         pos, scale = _normalised(self.shape.pos[used])
         stiffness, mass = _library().mesh_laplacian(pos, face.reshape(-1, 3))
         half, n = scipy.sparse.triu(stiffness, k=1), len(self.shape.pos)
@@ -56,8 +57,7 @@ class DelaunayLaplacian(SurfaceLaplacian):
     def _check_fixed_sides(self, graph: Graph) -> None:
         """Refuses a mesh in which the library has flipped a fixed side of the boundary.
         That side is then no edge any more, so the modes would not be zero along it."""
-        assert self.shape.cell is not None
-        outer = facets(self.shape.cell)[boundary(self.shape.cell, self.cells.solid)]
+        outer = facets_at(self.cells.cell, match_facets(self.cells).outer)
         held = outer[self.domain.fixed[outer].all(axis=1)]
         if len(held) > 0 and not graph.to_scipy()[held[:, 0], held[:, 1]].all():
             raise ValueError(

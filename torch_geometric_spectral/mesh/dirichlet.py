@@ -5,7 +5,7 @@ Let ``f`` stand for the free vertices and ``b`` for the fixed ones. The solution
 float64. ``extension.py`` applies it to batches, and gives it its derivatives.
 """
 
-from typing import Any
+from typing import Any, Optional
 
 import numpy as np
 import scipy.sparse
@@ -16,11 +16,12 @@ from ..inputs.components import components
 from ..solve.blocks import HOST, SparseMatrix
 from ..solve.conjugate_gradients import conjugate_gradients
 from ..solve.ldl import LDL, fill_work
+from .cells import solid_cells
 from .cotangent import CotangentLaplacian
 from .delaunay import CloudLaplacian, DelaunayLaplacian
 from .domain import Domain
-from .laplacian import SurfaceLaplacian
-from .shape import Shape, distinct_rows
+from .laplacian import Assembled
+from .shape import Shape, distinct_cells, distinct_rows
 
 # SciPy's factorisation is the faster one for up to so many unknowns, on a surface and
 # in a volume. Beyond that, the package's own is faster.
@@ -46,13 +47,11 @@ class DirichletProblem:
     def __init__(
         self, shape: Shape, first: np.ndarray, fixed: np.ndarray, mass: np.ndarray
     ) -> None:
-        laplacian, cell = _laplacian_of_basis(shape, first, fixed, mass)
-        is_cotangent = isinstance(laplacian, CotangentLaplacian)
+        roots, vertex = np.unique(first, return_inverse=True)
+        held = fixed[roots]
         # These are the cells that L sums over, with their corners named by their rows.
-        self.cell = cell[laplacian.cells.solid] if is_cotangent else None
-        vertex, held = laplacian.domain.vertex, laplacian.domain.fixed
-        graph = laplacian.whole.graph
-        stiffness = graph.to_scipy() + scipy.sparse.diags_array(laplacian.diagonal)
+        (graph, _), self.cell = _matrices_of_basis(shape, roots, vertex, held, mass)
+        stiffness = graph.to_scipy() - scipy.sparse.diags_array(graph.degree())
 
         # A component without a fixed vertex has no unknowns, and so gets zeros.
         label = components(graph)[1]
@@ -80,38 +79,45 @@ class DirichletProblem:
         return self._to_rows @ self._factors.solve(self._to_rows.T @ source)
 
 
-def _laplacian_of_basis(
-    shape: Shape, first: np.ndarray, fixed: np.ndarray, mass: np.ndarray
-) -> tuple[SurfaceLaplacian, Any]:
-    """Returns the Laplacian that the basis came from, and the given cells that belong
-    to the cells of its domain. A basis does not record the option ``delaunay``, but the
-    edges that it flips change the mass."""
-    rows, vertex = np.unique(first, return_inverse=True)
+def _matrices_of_basis(
+    shape: Shape,
+    roots: np.ndarray,
+    vertex: np.ndarray,
+    fixed: np.ndarray,
+    mass: np.ndarray,
+) -> tuple[Assembled, Optional[np.ndarray]]:
+    """Returns the matrices that the basis came from, and the given cells that they sum
+    over, if they are those of linear elements. ``roots`` has each vertex's first row,
+    ``vertex`` each row's vertex, and ``fixed`` marks vertices. A basis does not record
+    the option ``delaunay``, but the edges that it flips change the mass."""
 
     def domain(kept: np.ndarray, welded: np.ndarray) -> tuple[Domain, Any]:
         """Takes the rows that welding keeps, and each row's position among them."""
-        own, cell = shape._replace(pos=shape.pos[kept]), shape.cell
+        own, cell, cells = shape._replace(pos=shape.pos[kept]), shape.cell, None
         if cell is not None:
-            cell = cell[distinct_rows(np.sort(welded[cell], axis=1))[0]]
+            cell = cell[distinct_cells(welded[cell])]
             own = own._replace(cell=welded[cell])
+            cells = solid_cells(own, fixed[vertex[kept]])
+            cell = cell[cells.solid]
         ids = {'welded': welded, 'joined': vertex[kept], 'vertex': vertex}
-        return Domain(shape, own, fixed=fixed[rows], checksum=0, **ids), cell
+        return Domain(shape, own, cells, fixed=fixed, checksum=0, **ids), cell
 
-    def error(laplacian: SurfaceLaplacian) -> float:
-        return np.abs(laplacian.whole.mass - np.bincount(vertex, mass)).max()
+    def error(matrices: Assembled) -> float:
+        return np.abs(matrices.mass - np.bincount(vertex, mass)).max()
 
     if shape.cell is None:
-        return CloudLaplacian(domain(rows, vertex)[0]), None
+        return CloudLaplacian(domain(roots, vertex)[0]).whole(), None
     # Copies on periodic sides must stay apart, or their cells would span the mesh.
     apart, cell = domain(*distinct_rows(np.column_stack([shape.pos, vertex])))
-    cotangent = CotangentLaplacian(apart)
+    cotangent = CotangentLaplacian(apart).whole()
     if shape.is_volume or error(cotangent) <= _SAME_MASS * np.median(mass):
         return cotangent, cell
     try:
-        delaunay = DelaunayLaplacian(domain(rows, vertex)[0])
-        return delaunay if 2 * error(delaunay) < error(cotangent) else cotangent, cell
+        delaunay = DelaunayLaplacian(domain(roots, vertex)[0]).whole()
     except (ImportError, ValueError):  # The transform would have raised that too.
         return cotangent, cell
+    is_flipped = 2 * error(delaunay) < error(cotangent)
+    return (delaunay, None) if is_flipped else (cotangent, cell)
 
 
 def _factorise(matrix: scipy.sparse.csr_array, is_volume: bool) -> Any:

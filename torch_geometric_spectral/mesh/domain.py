@@ -10,10 +10,12 @@ from typing import NamedTuple, Optional, Union
 import numpy as np
 import xxhash
 
-from .boundary import Boundary, find_boundary
-from .cells import solid_cells
+from .boundary import Boundary, measure_boundary
+from .cells import Cells, solid_cells
+from .defects import check_boundary, check_overlaps
+from .matching import match_facets
 from .periodic import Translations, join_sides
-from .shape import Shape, distinct_rows
+from .shape import Shape, corner_pairs, distinct_cells
 from .weld import weld_vertices
 
 
@@ -22,6 +24,7 @@ class Domain(NamedTuple):
 
     given: Shape
     shape: Shape  # Its periodic sides are still apart, so its cells are undistorted.
+    cells: Optional[Cells]  # The measured cells of ``shape``, unless it is a cloud.
     welded: np.ndarray  # For each given vertex, its vertex in ``shape``.
     joined: np.ndarray  # For each vertex of ``shape``, its solved vertex.
     vertex: np.ndarray  # For each given vertex, its solved vertex.
@@ -34,7 +37,8 @@ class Domain(NamedTuple):
         and the fixed vertices. It is empty if there are none, so that such a mesh keeps
         the key under which earlier releases cached its basis."""
         copies = len(self.vertex) > len(self.fixed)
-        if not (copies or self.fixed.any() or self.checksum != self.shape.checksum()):
+        same = self.shape is self.given or self.checksum == self.shape.checksum()
+        if same and not copies and not self.fixed.any():
             return ''
         arrays = self.vertex.tobytes() + self.fixed.tobytes()
         if len(self.joined) > len(self.fixed):
@@ -49,33 +53,54 @@ def make_domain(
     periodic: Optional[Translations],
     part: np.ndarray,
 ) -> Domain:
-    """Welds the vertices, drops repeated cells, and joins periodic sides. ``dirichlet``
-    is the mask of the given vertices to fix, or ``True`` for the boundary. ``part``
-    gives each vertex's shape in a batch, and different shapes always stay apart."""
+    """Welds the vertices, drops repeated cells, joins periodic sides, and refuses a
+    mesh with defects. ``dirichlet`` is the mask of the given vertices to fix, or
+    ``True`` for the boundary. ``part`` gives each vertex's shape in a batch, and
+    different shapes always stay apart."""
     first, vertex = weld_vertices(given, weld, part)
-    shape = given._replace(pos=given.pos[first])
-    if given.cell is not None:
-        cell = vertex[given.cell]
-        ordered = np.sort(cell, axis=1)
-        once = distinct_rows(ordered)[0]
-        # Cells that name a vertex twice are dropped too. But a mesh with nothing welded
-        # or fixed keeps them, since its cells are hashed into a cache key that must not
-        # change between releases. They are flat, and so are left out later anyway.
-        if len(first) < len(vertex) or np.any(dirichlet):
-            once = once[np.diff(ordered[once]).all(axis=1)]
-        shape = shape._replace(cell=cell[once])
+    shape, part = _welded(given, first, vertex, bool(np.any(dirichlet))), part[first]
+    held = np.zeros(len(first), dtype=bool)
+    if isinstance(dirichlet, np.ndarray):
+        held[vertex[dirichlet]] = True
+    cells = None if shape.cell is None else solid_cells(shape, held)
 
-    joined, outer = np.arange(len(first)), None
-    if shape.cell is not None and len(first) > 0 and (periodic or dirichlet is True):
-        outer = find_boundary(shape, solid_cells(shape), part[first])
+    joined, walls = np.arange(len(first)), None
+    if cells is not None and len(first) > 0:
+        matched = match_facets(cells)
+        walls = outer = measure_boundary(cells, matched.outer, part)
         if periodic:
-            joined, outer = join_sides(shape, outer, periodic)
+            joined, walls = join_sides(shape, outer, periodic)
+    if dirichlet is True:
+        held[_boundary_vertices(walls)] = True
+    if cells is not None and len(first) > 0:
+        check_overlaps(shape, cells, matched.pairs)
+        check_boundary(shape, outer, part, weld, dirichlet is True)
 
-    # If 'dirichlet' is False, indexing with it selects no vertex.
-    held = _boundary_vertices(outer) if dirichlet is True else vertex[dirichlet]
     fixed = np.zeros(joined.max(initial=-1) + 1, dtype=bool)
     fixed[joined[held]] = True
-    return Domain(given, shape, vertex, joined, joined[vertex], fixed, given.checksum())
+    ids = vertex, joined, joined[vertex]
+    return Domain(given, shape, cells, *ids, fixed, given.checksum())
+
+
+def _welded(given: Shape, first: np.ndarray, vertex: np.ndarray, fixes: bool) -> Shape:
+    """Returns the shape of the welded vertices, without repeated cells. That is
+    ``given`` itself if nothing changes. ``fixes`` says whether a vertex is fixed."""
+    shape, has_copies = given, len(first) < len(vertex)
+    if has_copies:
+        cell = None if given.cell is None else vertex[given.cell]
+        shape = Shape(given.pos[first], cell, given.eps)
+    if shape.cell is None:
+        return shape
+    kept = distinct_cells(shape.cell)
+    # Cells that name a vertex twice are dropped too. But a mesh with nothing welded or
+    # fixed keeps them, since its cells are hashed into a cache key that must not change
+    # between releases. They are flat, and so are left out later anyway.
+    if has_copies or fixes:
+        for i, j in corner_pairs(shape.cell).T:
+            kept &= shape.cell[:, i] != shape.cell[:, j]
+    if kept.all():
+        return shape
+    return shape._replace(cell=shape.cell.T.compress(kept, axis=1).T)
 
 
 def _boundary_vertices(outer: Optional[Boundary]) -> np.ndarray:

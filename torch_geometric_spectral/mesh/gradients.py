@@ -6,32 +6,56 @@ of three faces, or between faces of opposite orientation.
 """
 
 import numpy as np
-import scipy.sparse
 import torch
+import torch.nn.functional as F
 
-from ..solve.blocks import SparseMatrix
-from .cells import Cells
+from .cells import Cells, cross
+from .pattern import Pattern
 from .search import point_tree
+from .shape import chunks, corner_pairs
 
 # A point of a cloud takes its tangent plane and its slopes from so many neighbours.
 NEIGHBOURS = 16
 # This is added to the neighbours' spread along each axis of the tangent plane, so that
 # the fit stays finite if they lie along a line.
 _RIDGE = 1e-6
+# The vertices are taken a few at a time, such that vertices * signals is this number.
+_ENTRIES = 2**20
 
 
-def mesh_gradients(mesh: Cells, signals: np.ndarray) -> np.ndarray:
+def mesh_gradients(cells: Cells, pattern: Pattern, signals: np.ndarray) -> np.ndarray:
     """Returns the gradients ``[N, 3, k]`` of signals ``[N, k]``. Each cell has a
     constant gradient, and a vertex gets the size-weighted mean over its cells."""
-    mean, n = _mean_over_cells(mesh, len(signals)), len(signals)
-    slopes = [mean @ _rows(mesh.hats[..., d], mesh.cell, n) for d in range(3)]
-    return _apply(slopes, signals)
+    arrows, real = pattern.arrows, signals.dtype
+    slopes = _hat_integrals(cells, pattern, real).take(arrows.data, axis=0).T.copy()
+    slopes *= _mean_weights(cells, pattern).astype(real).repeat(np.diff(arrows.indptr))
+    return _apply(slopes, arrows.indices, arrows.indptr, signals)
 
 
-def mesh_normals(mesh: Cells, num_nodes: int) -> np.ndarray:
-    """Returns the mean by area of the unit normals of each vertex's faces. It is not
-    normalised, and so is shorter than 1 at a crease."""
-    return _mean_over_cells(mesh, num_nodes) @ mesh.normal
+def _hat_integrals(cells: Cells, pattern: Pattern, dtype: np.dtype) -> np.ndarray:
+    """Returns ``[arrows, 3]``. The arrow from i to j has the integral of the gradient
+    of j's hat function, over the cells that j shares with i."""
+    sums, pairs = np.zeros(6 * pattern.num_sides, dtype), corner_pairs(pattern.cell).T
+    for rows in chunks(len(pattern.cell)):
+        terms = cells.hats(rows, cells.size[rows]).astype(dtype)
+        corner = pattern.cell[rows].T
+        for side, (i, j) in zip(pattern.side[:, rows], pairs):
+            forth = 2 * side.astype(np.intp) + (corner[i] > corner[j])
+            # NumPy adds quickly only into vectors, so each axis is added by itself.
+            for start, head in ((3 * forth, j), (3 * (forth ^ 1), i)):
+                for axis in range(3):
+                    np.add.at(sums[axis:], start, terms[axis, head])
+    return sums.reshape(-1, 3)
+
+
+def mesh_normals(cells: Cells, pattern: Pattern) -> np.ndarray:
+    """Returns the mean by area of the unit normals of each vertex's faces, or zeros in
+    a volume. It is not normalised, and so is shorter than 1 at a crease."""
+    if pattern.cell.shape[1] == 4:
+        return np.zeros((pattern.arrows.shape[0], 3))
+    a, b, c = cells.corners(slice(None)).transpose(1, 0, 2)
+    sums = [pattern.around(axis) for axis in cross(b - a, c - a) * (cells.solid / 2)]
+    return np.stack(sums, axis=1) * _mean_weights(cells, pattern)[:, None]
 
 
 def cloud_gradients(
@@ -55,38 +79,38 @@ def cloud_gradients(
     spread, axes = np.linalg.eigh(weighted.transpose(0, 2, 1) @ step)
     plane = axes[..., 1:] / np.sqrt(spread[:, None, 1:] + _RIDGE)
     slopes = weighted @ plane @ plane.transpose(0, 2, 1) / reach[..., None]
-    # The slopes apply to the differences between the neighbours' values and the point's
-    # own. So the point, which is its own first neighbour, gets minus their sum.
-    slopes[:, 0] -= slopes.sum(axis=1)
-    return _apply([_rows(slopes[..., d], near, n) for d in range(3)], signals)
+    slopes = slopes.reshape(-1, 3).T.astype(signals.dtype, order='C')
+    starts = np.arange(n + 1) * near.shape[1]
+    return _apply(slopes, near.ravel(), starts, signals)
 
 
 def _apply(
-    derivatives: list[scipy.sparse.csr_array], signals: np.ndarray
+    slopes: np.ndarray, col: np.ndarray, rowptr: np.ndarray, signals: np.ndarray
 ) -> np.ndarray:
-    """Applies the derivatives along the three axes, which gives ``[N, 3, k]``. Their
-    rows are interleaved, so that a single product writes the result in that layout."""
-    n, k = signals.shape
-    stacked = scipy.sparse.vstack(derivatives, format='csr', dtype=signals.dtype)
-    rows = stacked[np.arange(3 * n).reshape(3, n).T.ravel()]
-    dense = torch.from_numpy(signals)
-    # Torch's sparse product is several times as fast as SciPy's.
-    out = SparseMatrix(rows, dense.dtype, dense.device).times(dense)
-    return out.numpy().reshape(n, 3, k)
-
-
-def _mean_over_cells(mesh: Cells, num_nodes: int) -> scipy.sparse.csr_array:
-    """Returns the matrix ``[N, cells]`` that averages over each vertex's cells by size.
-    The row of a vertex in no cell is empty."""
-    share = mesh.size[:, None] / mesh.around(num_nodes)[mesh.cell]
-    return _rows(share, mesh.cell, num_nodes).T.tocsr()
-
-
-def _rows(
-    entries: np.ndarray, columns: np.ndarray, width: int
-) -> scipy.sparse.csr_array:
-    """Returns a sparse matrix with ``entries[i]`` at ``columns[i]`` of row ``i``."""
-    starts = np.arange(len(columns) + 1) * columns.shape[1]
-    return scipy.sparse.csr_array(
-        (entries.ravel(), columns.ravel(), starts), shape=(len(columns), width)
+    """Returns the gradients ``[N, 3, k]``. ``slopes`` ``[3, E]`` has the entries of one
+    CSR matrix for each axis. Each entry multiplies the difference between the signal at
+    its column and that at its row."""
+    (n, k), (filled,) = signals.shape, np.diff(rowptr).nonzero()
+    totals, out = np.zeros((3, n), signals.dtype), np.empty((n, 3, k), signals.dtype)
+    totals[:, filled] = np.add.reduceat(slopes, rowptr[filled], axis=1)
+    slope, near, start, x, total, result = map(
+        torch.from_numpy, (slopes, col, rowptr, signals, totals[..., None], out)
     )
+    for rows in chunks(n, _ENTRIES // k + 1):
+        own = slice(rowptr[rows.start], rowptr[min(rows.stop, n)])
+        bags = near[own], x, start[:-1][rows] - int(own.start)
+        for axis in range(3):
+            # These weighted sums of rows are the fastest sparse product in torch.
+            sums = F.embedding_bag(
+                *bags, mode='sum', per_sample_weights=slope[axis, own]
+            )
+            torch.addcmul(
+                sums, total[axis, rows], x[rows], value=-1, out=result[rows, axis]
+            )
+    return out
+
+
+def _mean_weights(cells: Cells, pattern: Pattern) -> np.ndarray:
+    """Returns 1 over the summed size of each vertex's cells, or 0 if it has none."""
+    around = pattern.around(cells.size)
+    return 1 / np.where(around > 0, around, np.inf)

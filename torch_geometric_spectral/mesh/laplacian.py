@@ -11,7 +11,7 @@ mass, the gradients and the normals.
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Optional, TypeVar
 
 import numpy as np
 import torch
@@ -24,10 +24,11 @@ from ..inputs.graph import Graph
 from ..laplacians.laplacian import Kind, Laplacian
 from ..solve.problem import Problem
 from ..solve.ties import whole_eigenspaces
-from .cells import Cells, solid_cells
+from .cells import Cells
 from .domain import Domain
 from .gradients import cloud_gradients, mesh_gradients, mesh_normals
-from .shape import norm
+from .pattern import Pattern, find_pattern
+from .shape import chunks, norm
 
 Arrays = dict[str, np.ndarray]
 T = TypeVar('T')
@@ -59,6 +60,17 @@ class Assembled(NamedTuple):
     mass: np.ndarray  # Each vertex's area or volume, or zero if it is in no cell.
 
 
+class Free(NamedTuple):
+    """What is kept of the matrices once the vertices are fixed."""
+
+    graph: Graph  # The entries of L between free vertices. Fixed ones are isolated.
+    diagonal: np.ndarray  # The diagonal of L.
+    mass: np.ndarray  # The lumped mass, also of the fixed vertices.
+    held: np.ndarray  # The mask of the vertices with an edge to or from a fixed vertex.
+    # The number of the shape's components and each vertex's, if any vertex is fixed.
+    components: Optional[tuple[int, np.ndarray]]
+
+
 class SurfaceLaplacian(Laplacian):
     """The problem ``L v = λ M v`` on any shape, with ``v = 0`` on the fixed vertices.
     The matrices are assembled only on first use, so a basis that is found in a cache
@@ -74,49 +86,50 @@ class SurfaceLaplacian(Laplacian):
     def assemble(self) -> Assembled:
         """Returns the matrices of all vertices, whether they are fixed or free."""
 
-    @lazy
+    @property
     def cells(self) -> Cells:
-        """The solid cells, whose corners are named by their solved vertices."""
-        joined = self.domain.joined
-        cells = solid_cells(self.shape, self.domain.fixed[joined])
-        return cells._replace(cell=joined[cells.cell])
+        """The measured cells of a mesh, whose periodic sides are still apart."""
+        assert self.domain.cells is not None
+        return self.domain.cells
 
     @lazy
+    def pattern(self) -> Pattern:
+        """The sides of the cells, between the solved vertices."""
+        cell, joined, n = self.cells.cell, self.domain.joined, len(self.domain.fixed)
+        return find_pattern(cell if n == len(joined) else joined[cell], n)
+
     def whole(self) -> Assembled:
-        """L and M on all vertices, fixed or free. One without an edge gets no mass."""
+        """Returns L and M on all vertices. One without an edge gets no mass."""
         graph, mass = self.assemble()
         return Assembled(graph, mass * (np.diff(graph.rowptr()) > 0))
 
     @lazy
-    def diagonal(self) -> np.ndarray:
-        """The diagonal of L."""
-        return -self.whole.graph.degree()
-
-    @lazy
-    def graph(self) -> Graph:  # type: ignore[override]
-        """The entries of L between free vertices. Fixed vertices are isolated in it."""
-        fixed, (n, row, col, entries) = self.domain.fixed, self.whole.graph
+    def free(self) -> Free:
+        fixed, (graph, mass) = self.domain.fixed, self.whole()
+        diagonal, held = -graph.degree(), np.zeros(len(fixed), dtype=bool)
         if not fixed.any():
-            return self.whole.graph
-        if not self.whole.mass[~fixed].any():
+            return Free(graph, diagonal, mass, held, None)
+        if not mass[~fixed].any():
             raise ValueError(
                 "'dirichlet' fixes every vertex, so there are no modes. Refine the "
                 "mesh, fix fewer vertices, or join its cells with 'weld=True'."
             )
-        free = ~(fixed[row] | fixed[col])
-        return Graph(n, row[free], col[free], entries[free])
+        is_cut, whole = fixed[graph.row] | fixed[graph.col], components(graph)
+        held[graph.row[is_cut]] = True
+        return Free(graph.select(~is_cut), diagonal, mass, held, whole)
 
-    @lazy
-    def _held(self) -> np.ndarray:
-        """The mask of the vertices that have an edge to or from a fixed vertex."""
-        return np.diff(self.graph.rowptr()) < np.diff(self.whole.graph.rowptr())
+    @property
+    def graph(self) -> Graph:  # type: ignore[override]
+        return self.free.graph
 
     def key(self, k: int, dtype: torch.dtype) -> str:
         pos, cell, eps = self.shape
         name = self.name + ' volume' * self.shape.is_volume + self.domain.digest()
         state = xxhash.xxh3_128(repr((name, len(pos), eps, k, dtype.itemsize)).encode())
         state.update(pos.tobytes())
-        state.update(b'' if cell is None else cell.tobytes())
+        if cell is not None:
+            for rows in chunks(len(cell)):
+                state.update(cell[rows].tobytes())
         return state.hexdigest()
 
     def checksum(self) -> int:
@@ -138,29 +151,30 @@ class SurfaceLaplacian(Laplacian):
         _, nodes, graph = component
         # A constant is a mode of eigenvalue 0, unless the component borders on a fixed
         # vertex, where every mode must be zero.
-        null = None if self._held[nodes].any() else np.ones(len(nodes))
-        return Problem.generalised(graph, self.diagonal[nodes], self.mass(nodes), null)
+        null = None if self.free.held[nodes].any() else np.ones(len(nodes))
+        diagonal = self.free.diagonal[nodes]
+        return Problem.generalised(graph, diagonal, self.mass(nodes), null)
 
     def mass(self, nodes: np.ndarray) -> np.ndarray:
         """Returns M on one component of ``graph``. A vector stands for a diagonal."""
-        return self.whole.mass[nodes]
+        return self.free.mass[nodes]
 
     def isolated(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A free vertex whose neighbours are all fixed has one mode. A fixed vertex, or
         one without mass, has none."""
-        free = (self.whole.mass[nodes] > 0) & ~self.domain.fixed[nodes]
-        return self.diagonal[nodes] * free, self.own_mass()[nodes] * free
+        free = (self.free.mass[nodes] > 0) & ~self.domain.fixed[nodes]
+        return self.free.diagonal[nodes] * free, self.own_mass()[nodes] * free
 
     def own_mass(self) -> np.ndarray:
         """Returns the diagonal of M."""
-        return self.whole.mass
+        return self.free.mass
 
     def complete(self, basis: Arrays) -> Arrays:
         """Adds the mass, the gradients and the normals. Each of the user's vertices
         gets the row of the solved vertex that it was welded or joined into."""
         solved = read_basis({key: torch.from_numpy(a) for key, a in basis.items()})
-        if self.domain.fixed.any():
-            solved = _merged(solved, *components(self.whole.graph))
+        if self.free.components is not None:
+            solved = _merged(solved, *self.free.components)
         vectors, component = solved.vectors.numpy(), solved.component.numpy()
         gradients, normals = self._gradients_and_normals(vectors, component)
         rows = {
@@ -188,7 +202,7 @@ class SurfaceLaplacian(Laplacian):
 
     def stored_mass(self, vectors: np.ndarray) -> Arrays:
         """Returns the keys and arrays by which a basis of these modes stores M."""
-        return {'mass': self.whole.mass.astype(vectors.dtype)}
+        return {'mass': self.free.mass.astype(vectors.dtype)}
 
     def _gradients_and_normals(
         self, vectors: np.ndarray, component: np.ndarray
@@ -196,8 +210,8 @@ class SurfaceLaplacian(Laplacian):
         pos = self.shape.pos
         if self.shape.cell is None:  # A cloud has no orientation, and so no normals.
             return cloud_gradients(pos, component, vectors), np.zeros_like(pos)
-        normals = mesh_normals(self.cells, len(vectors))
-        return mesh_gradients(self.cells, vectors), normals
+        mesh = self.cells, self.pattern
+        return mesh_gradients(*mesh, vectors), mesh_normals(*mesh)
 
 
 def _merged(
@@ -232,12 +246,18 @@ def _merged(
             kept = int(whole_eigenspaces(lowest, kept))
             cutoff[c] = lowest[kept]
 
-        # Each kept mode is zero outside its own piece.
-        order, rows = order[:kept], np.zeros((len(piece), k), real)
-        mine = piece[:, None] == own[owner[order]]
-        rows[:, :kept] = np.where(mine, vectors[members[c][:, None], ordinal[order]], 0)
+        order = order[:kept]
         values[c, :kept], count[c] = found[order], kept
-        vectors[members[c]] = rows  # This array shares its memory with 'pieces'.
+
+        # Each kept mode is zero outside its own piece. The rows of a piece need not
+        # change if all its modes keep their columns, as those of a large piece may.
+        column = np.full(len(found), -1)
+        column[order] = np.arange(kept)
+        moved = members[c][np.isin(piece, own[owner[column != ordinal]])]
+        mine = piece_of[moved, None] == own[owner[order]]
+        rows = np.zeros((len(moved), k), real)
+        rows[:, :kept] = np.where(mine, vectors[moved[:, None], ordinal[order]], 0)
+        vectors[moved] = rows  # This array shares its memory with 'pieces'.
     return pieces._replace(
         values=torch.from_numpy(values),
         count=torch.from_numpy(count),

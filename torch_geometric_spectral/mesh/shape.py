@@ -16,12 +16,16 @@ from torch_geometric.data import Data
 
 from ..inputs.checksum import scramble
 from ..tracing import to_numpy
+from .keys import repeats, row_hashes
 
 _ROUNDINGS = 8  # Computing a position may round it so many times.
 # Mesh generators place vertices only to within about this fraction of the mesh's size.
 _PLACED = 1e-10
 _PLANAR = 1e-5  # A mesh is planar if it is thinner than this fraction of its size.
 _CORNERS = {'face': 3, 'tetra': 4}  # A cell of each attribute has so many corners.
+# So many cells are worked on at once. The temporary arrays then stay in the processor's
+# cache, which makes the arithmetic several times as fast.
+_CHUNK = 2**13
 
 
 class VolumeData(Data):
@@ -58,7 +62,8 @@ class Shape(NamedTuple):
     """A mesh of triangles or of tetrahedra, or without cells a point cloud."""
 
     pos: np.ndarray  # [N, 3], in float64. A shape in the plane has a last column of 0.
-    cell: Optional[np.ndarray]  # [F, 3] or [T, 4]
+    # [F, 3] or [T, 4]. NumPy is quickest if each column is contiguous, as when read.
+    cell: Optional[np.ndarray]
     eps: float  # The machine epsilon of the given positions' dtype, or 0 for integers.
 
     @property
@@ -101,6 +106,16 @@ class Shape(NamedTuple):
         return 0 if self.cell is None else int(cell_hashes(self.cell).sum())
 
 
+def chunks(count: int, size: int = _CHUNK) -> list[slice]:
+    """Cuts so many cells or vertices into consecutive slices."""
+    return [slice(start, start + size) for start in range(0, count, size)]
+
+
+def marked_corners(cell: np.ndarray, marked: np.ndarray) -> np.ndarray:
+    """Returns how many corners of each cell are in the vertex mask ``marked``."""
+    return reduce(np.add, (marked.view(np.uint8)[corner] for corner in cell.T))
+
+
 def corner_pairs(cell: np.ndarray) -> np.ndarray:
     """Returns ``[2, sides]``: the two corners that each side of such a cell joins."""
     return np.array([*itertools.combinations(range(cell.shape[1]), 2)]).T
@@ -115,8 +130,13 @@ def sides(cell: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def cell_hashes(cell: np.ndarray) -> np.ndarray:
     """Returns a hash of each cell. Stored bases hold the sum of these hashes as their
     checksum, so the hash function must never change."""
-    ends = ((cell[:, i], cell[:, j]) for i, j in corner_pairs(cell).T)
-    return reduce(np.add, (scramble(np.minimum(*e), np.maximum(*e)) for e in ends))
+    hashes, pairs = np.zeros(len(cell), np.int64), corner_pairs(cell).T
+    for rows in chunks(len(cell)):
+        corner = cell[rows].T
+        for i, j in pairs:
+            ends = corner[i], corner[j]
+            hashes[rows] += scramble(np.minimum(*ends), np.maximum(*ends))
+    return hashes
 
 
 def norm(vectors: np.ndarray) -> np.ndarray:
@@ -128,6 +148,8 @@ def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns ``(first, inverse)``, such that ``rows[first]`` are the distinct rows in
     the order of their first occurrence, and ``rows[first][inverse]`` equals ``rows``.
     It is several times as fast as ``np.unique(axis=0)``."""
+    if len(repeats(row_hashes(rows.T))) == 0:
+        return np.arange(len(rows)), np.arange(len(rows))
     order = np.lexsort(rows.T)
     rows, new = rows[order], np.ones(len(order), dtype=bool)
     new[1:] = (rows[1:] != rows[:-1]).any(axis=1)
@@ -135,6 +157,16 @@ def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     first[order] = order[new][new.cumsum() - 1]
     is_first = first == np.arange(len(first))
     return np.flatnonzero(is_first), (is_first.cumsum() - 1)[first]
+
+
+def distinct_cells(cell: np.ndarray) -> np.ndarray:
+    """Returns the mask of the cells whose corners no earlier cell has, in any order."""
+    of_vertex = scramble(np.arange(cell.max(initial=0) + 1), 0)
+    hashes = reduce(np.add, (of_vertex[corner] for corner in cell.T))
+    once = ~np.isin(hashes, repeats(hashes))
+    (alike,) = np.nonzero(~once)
+    once[alike[distinct_rows(np.sort(cell[alike], axis=1))[0]]] = True
+    return once
 
 
 def linked_groups(first: np.ndarray, second: np.ndarray, size: int) -> np.ndarray:
@@ -228,4 +260,4 @@ def read_cells(data: Any, name: str, num_nodes: int) -> Optional[np.ndarray]:
             f'has {num_nodes} vertices. Number them from 0 (OBJ and Gmsh files count '
             f'from 1), or remove the cells that name no vertex.'
         )
-    return cell.T.astype(np.int64, order='C')
+    return cell.T.astype(np.int64, order='F')

@@ -11,9 +11,17 @@ from typing import Optional
 import numpy as np
 
 from .boundary import CLOSE, apart
-from .cells import facet_ids, facets, heights
-from .search import point_tree
-from .shape import Shape, distinct_rows, linked_groups, norm, sides
+from .cells import cell_groups, facet_ids, facets, measure
+from .search import has_neighbour, point_tree
+from .shape import (
+    Shape,
+    distinct_cells,
+    distinct_rows,
+    linked_groups,
+    marked_corners,
+    norm,
+    sides,
+)
 
 _LINKS = 16  # A vertex is compared with so many nearest ones. Chains link the others.
 
@@ -35,7 +43,9 @@ def weld_vertices(
             )
         return first, vertex
 
-    exact = given._replace(pos=given.pos[first], cell=vertex[given.cell])
+    exact = given
+    if len(first) < len(own):
+        exact = given._replace(pos=given.pos[first], cell=vertex[given.cell])
     tolerance = given.tolerance(generous=weld is True)
     if (group := _near_copies(exact, tolerance, part[first], vertex)) is not None:
         first, vertex = distinct_rows(group[vertex, None])
@@ -60,15 +70,13 @@ def _near_copies(
     place = apart(shape.pos, part, tolerance)
     if len(place) == 0 or tolerance == 0:
         return None
-    tree = point_tree(place)
-    is_close = tree.query(place, [2], distance_upper_bound=tolerance)[0][:, 0] < np.inf
+    is_close = has_neighbour(place, tolerance)
     if not is_close.any():
         return None
 
     # Only the cells around the close vertices matter, each counted once.
-    cell = np.sort(shape.cell[is_close[shape.cell].any(axis=1)], axis=1)
-    cell = cell[distinct_rows(cell)[0]]
-    cell = cell[np.diff(cell).all(axis=1)]
+    cell = np.sort(shape.cell[marked_corners(shape.cell, is_close) > 0], axis=1)
+    cell = cell[distinct_cells(cell) & np.diff(cell).all(axis=1)]
     on_boundary = np.zeros(len(place), dtype=bool)
     on_boundary[_open_facets(cell)] = True
     reach = _reach(shape.pos, cell, tolerance, np.bincount(vertex))
@@ -108,7 +116,7 @@ def _reach(
 
     # Thin cells may have no short side, so the thickest cell at a vertex counts too.
     reach = np.zeros(len(pos))
-    np.maximum.at(reach, cell, CLOSE * heights(pos[cell])[:, None])
+    np.maximum.at(reach, cell, CLOSE * measure(pos.T[:, cell.T])[1][:, None])
     for ends in (low, high):
         np.minimum.at(reach, ends[stays], CLOSE * length[stays])
     return reach.clip(max=tolerance)
@@ -138,7 +146,7 @@ def _refuse_slits(given: Shape, vertex: np.ndarray, part: np.ndarray) -> None:
     seam of a curved surface, which was cut open only to be parametrised.
     """
     assert given.cell is not None
-    piece = linked_groups(*sides(given.cell), len(vertex))
+    piece = cell_groups(given.cell, len(vertex))
     side = _open_facets(given.cell)
     side = side[vertex[side[:, 0]] != vertex[side[:, 1]]]
     same = distinct_rows(np.c_[piece[side[:, 0]], np.sort(vertex[side], axis=1)])[1]
