@@ -84,6 +84,11 @@ def read_marks(distances: Tensor) -> Marks:
     return Marks(np.signbit(second), number - tags, tags, np.signbit(first))
 
 
+def has_fixed(distances: Tensor) -> bool:
+    """Whether any vertex is marked as fixed."""
+    return bool(np.signbit(as_array(distances)[:, 1]).any())
+
+
 def tag(name: str) -> int:
     """Returns a hash of an attribute's name, which float32 holds exactly. Stored bases
     have these tags, so they must never change."""

@@ -21,6 +21,7 @@ from ..basis.stored import StoredBasis
 from ..tracing import varies
 from .eigenbasis import CheckedShape
 from .elements import linear_elements
+from .padded import Rows
 from .wiring import Sides, find_sides
 
 # Where the cells are far smaller than the unit of length, the derivatives of a signal
@@ -54,14 +55,23 @@ class MeshEdges(NamedTuple):
         tail, head = ends[:, order]
         return MeshEdges(tail, head, weight, mass, None, tail)
 
+    def in_order(self, rows: Rows) -> 'MeshEdges':
+        """Returns the edges for signals that have these padded rows."""
+        tail, head, start = map(rows.of, (self.tail, self.head, self.start))
+        first = None if self.first is None else rows.of(rows.pad(self.first))
+        return MeshEdges(tail, head, self.weight, rows.pad(self.mass), first, start)
+
     def in_units(self, wavenumber: Tensor) -> Tensor:
         """Returns the weights ``[E, 5]`` without dimension. ``wavenumber`` has the
         reciprocal of each vertex's unit of length."""
         mass = torch.where(self.mass > 0, self.mass, 1)
         per_cell = scatter(self.weight[:, 0], self.tail, 0, len(mass)) / mass
         length = 1 / torch.hypot(wavenumber.to(mass), per_cell / _CELLS_PER_UNIT)
-        powers = torch.stack([length, length.square(), length, length, length], dim=1)
-        return self.weight * (powers / mass[:, None]).index_select(0, self.tail)
+        once, twice = (
+            (power / mass).index_select(0, self.tail)
+            for power in (length, length.square())
+        )
+        return self.weight * torch.stack([once, twice, once, once, once]).t()
 
 
 def mesh_edges(
@@ -81,18 +91,19 @@ def _measure(pos: Tensor, sides: Sides, dtype: torch.dtype) -> MeshEdges:
     cell, pairs, ends, edge, first = sides
     corners, n = len(cell), len(pos)
     size, hats = linear_elements(pos, cell, dtype)
-    hats = F.pad(hats, (0, 3 - hats.size(2))).transpose(0, 1)
-    own, other = hats[pairs[0]], hats[pairs[1]]  # Both are [pairs, T, 3].
-    share = (size / corners).expand(len(own), -1).unsqueeze(2)
-    stiffness = -corners * (own * other).sum(2, keepdim=True)
-    terms = share * torch.cat([torch.ones_like(share), stiffness, other], dim=2)
-    sums = scatter(terms.flatten(0, 1), edge, 0, ends.size(1))
+    # The cells and the edges come last, so that every operation is vectorised.
+    hats = F.pad(hats.permute(2, 1, 0), (0, 0, 0, 0, 0, 3 - hats.size(2))).contiguous()
+    own, other = (hats.index_select(1, ids) for ids in pairs)  # Both are [3, pairs, T].
+    stiffness = -corners * (own * other).sum(0, keepdim=True)
+    terms = torch.cat([torch.ones_like(stiffness), stiffness, other]) * (size / corners)
+    sums = scatter(terms.flatten(1), edge, 1, ends.size(1))
 
     # An edge without a length lies in flat cells alone, and so has no weight.
-    square = (pos[ends[1]] - pos[ends[0]]).to(dtype).square().sum(1, keepdim=True)
-    mass = sums[:, :1] / (corners - 1)
+    start, end = (pos.t().gather(1, ids.expand(pos.size(1), -1)) for ids in ends)
+    square = (end - start).to(dtype).square().sum(0)
+    mass = sums[0] / (corners - 1)
     slope = mass * torch.where(square > 0, square, 1).rsqrt()
     tail = ends[0] if first is None else first[ends[0]]
-    weight = torch.cat([slope, sums[:, 1:]], dim=1)
-    mass = scatter(mass[:, 0], tail, 0, n)
+    weight = torch.cat([slope[None], sums[1:]]).t()
+    mass = scatter(mass, tail, 0, n)
     return MeshEdges(tail, ends[1], weight, mass, first, ends[0])

@@ -26,6 +26,7 @@ from ..devices import from_host, to_host
 from ..tracing import LinearMap, as_constant, varies, without_autocast
 from .copies import first_copies
 from .dirichlet import DirichletProblem
+from .distances import has_fixed
 from .eigenbasis import CheckedShape, check_shape
 from .elements import linear_elements
 from .shape import Shape, as_array, read_shape
@@ -55,11 +56,10 @@ def extend_fixed_rows(
     if the caller has it. With that, the call waits once for a GPU, and only if any
     vertex is fixed.
     """
-    fixed, pos = stored.fixed, getattr(data, 'pos', None)
-    assert fixed is not None and stored.mass is not None
+    fixed, distances, pos = stored.fixed, stored.distances, getattr(data, 'pos', None)
+    assert fixed is not None and distances is not None and stored.mass is not None
     checked = checked or check_shape(data, stored)
-    marks = stored.distances if checked is None else checked.distances
-    if not np.signbit(as_array(marks)[:, 1]).any():
+    if not has_fixed(distances if checked is None else checked.distances):
         return torch.zeros_like(x)
     if pos is None:
         raise ValueError(_DELETED)

@@ -19,14 +19,13 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.utils import scatter
 
-from ..basis.basis import Basis, BlockMatrix
 from ..basis.cache import basis_cache, fingerprints
 from ..basis.derivative import shared_values
-from ..basis.layout import Layout
 from ..basis.stored import StoredBasis
 from ..tracing import as_constant, is_exporting, varies, without_autocast
 from .eigenbasis import CheckedShape
 from .elements import linear_elements
+from .padded import PaddedBasis, Rows, join, padded_basis
 from .sizes import component_sizes
 from .wiring import Corners, find_corners
 
@@ -38,61 +37,53 @@ _STEPS = 28
 class GalerkinSpace(NamedTuple):
     """The modes of a mesh or a batch, ready for any coefficient."""
 
-    vectors: BlockMatrix
-    duals: BlockMatrix  # M V, if the mass is not diagonal, and otherwise V.
-    mass: Tensor  # [N, 1]: the diagonal of M, or a single 1 if the duals hold M.
-    corners: Corners
+    basis: PaddedBasis
+    # The order that the basis needs. It is empty if the signals come in that order.
+    rows: Rows
+    # The next three fields describe the mesh's ``Corners``, with each vertex named by
+    # its padded row.
+    cell: Tensor  # [corners, T]
+    vertex: Tensor  # [G]
+    around: Tensor  # [G, width]: each corner's cell. Spare places name one more cell.
     # [G, width, k]: each corner's row of its cell's stiffness matrix, times the modes.
     flux: Tensor
+
+    def for_padded_rows(self) -> 'GalerkinSpace':
+        """Returns the space for a caller that pads its signals itself."""
+        return self._replace(rows=Rows())
 
     def solve(self, log_a: Tensor, c: Tensor, f: Tensor) -> Tensor:
         """Solves ``H`` equations, each for ``F`` sources. ``log_a`` is ``[N, H]``,
         ``c`` is ``[H]``, and ``f`` and the result are ``[N, H, F]``."""
-        dtype = self.flux.dtype
+        basis, (heads, sources), parts = self.basis, f.shape[1:], []
         with without_autocast(f):
-            stiffness = self._stiffness(log_a.to(dtype))
-            load = self.duals.transposed_times(f.flatten(1).to(dtype) * self.mass)
-            load = load.unflatten(1, f.shape[1:])
-            parts = [load[:0]]  # An empty mesh has no other part.
-            for matrix, source in zip(*map(self._by_bucket, (stiffness, load))):
-                size = matrix.size(2)
-                eye = torch.eye(size, dtype=dtype, device=f.device)
-                u = _solve(matrix[..., :size] + c[:, None, None] * eye, source)
-                parts.append(u.transpose(1, 2).flatten(0, 1))
-            u = torch.cat(parts).index_select(0, self.vectors.places)
-            return self.vectors.times(u)
+            applied = self._apply(self.rows.pad(log_a).to(self.flux.dtype))
+            pairs = zip(basis.by_rows(applied), basis.by_rows(self.rows.pad(f)))
+            for ((vectors, duals, _), columns), (_, source) in pairs:
+                m, k = int(vectors.size(2)), self.flux.size(2)
+                # Both are [components, H, modes, columns]. A padded mode has only c.
+                stiffness = (vectors.mT @ columns).unflatten(2, [heads, k])[..., :m]
+                load = (duals.mT @ source).unflatten(2, [heads, sources])
+                shift = c[:, None, None] * torch.eye(m, dtype=c.dtype, device=c.device)
+                u = _solve(stiffness.transpose(1, 2) + shift, load.transpose(1, 2))
+                parts.append(vectors @ u.transpose(1, 2).flatten(2))
+        return self.rows.unpad(join(parts, f))
 
-    def _stiffness(self, log_a: Tensor) -> Tensor:
-        """Returns the rows ``[S, H, k]`` of ``V' L_a V``. A cell's coefficient is the
+    def _apply(self, log_a: Tensor) -> Tensor:
+        """Returns ``L_a V`` as ``[padded rows, H * k]``. A cell's coefficient is the
         geometric mean of those at its corners."""
-        cell, vertex, corner = self.corners
+        cell, vertex, around = self.cell, self.vertex, self.around
         at_corners = log_a.index_select(0, cell.flatten()).unflatten(0, cell.shape)
         a = F.pad(at_corners.mean(0).exp(), (0, 0, 0, 1))
-        a = a.index_select(0, corner.flatten() // len(cell)).unflatten(0, corner.shape)
+        a = a.index_select(0, around.flatten()).unflatten(0, around.shape)
         sums = (a.transpose(1, 2) @ self.flux).flatten(1)
-        at_vertices = scatter(sums, vertex, 0, log_a.size(0))  # This is L_a V.
-        rows = self.vectors.transposed_times(at_vertices)
-        return rows.unflatten(1, [log_a.size(1), self.flux.size(2)])
-
-    def _by_bucket(self, rows: Tensor) -> list[Tensor]:
-        """Cuts ``[S, H, columns]`` into a ``[components, H, modes, columns]`` for the
-        main component and for each bucket of the layout. The padding is zero."""
-        main, _, _, places, buckets = self.vectors
-        shapes = [(1, int(main.size(1))), *((c, m) for c, _, m in buckets)]
-        sizes = [c * m for c, m in shapes]
-        parts = scatter(rows, places, 0, sum(sizes)).split(sizes)
-        return [
-            part.unflatten(0, shape).transpose(1, 2)
-            for part, shape in zip(parts, shapes)
-            if shape[1] > 0
-        ]
+        return scatter(sums, vertex, 0, log_a.size(0))
 
 
 def galerkin_space(
     pos: Tensor,
     checked: CheckedShape,
     stored: StoredBasis,
-    layout: Layout,
     dtype: torch.dtype,
 ) -> GalerkinSpace:
     """Prepares all modes of the basis. The systems are solved in at least float32."""
@@ -106,9 +97,10 @@ def galerkin_space(
         make = partial(as_constant, _flux, pos, corners, stored, dtype)
         flux = basis_cache.remember('flux', (checked.name, name, dtype), make)
 
-    basis = Basis(stored, layout, dtype)
-    mass = flux.new_ones(1) if basis.mass is None else basis.mass
-    return GalerkinSpace(basis.vectors, basis.duals, mass.unsqueeze(1), corners, flux)
+    basis = padded_basis(stored, dtype)
+    cell, vertex = map(basis.rows.of, corners[:2])
+    around = corners.corner // len(cell)
+    return GalerkinSpace(basis, basis.rows, cell, vertex, around, flux)
 
 
 def _flux(
@@ -119,20 +111,23 @@ def _flux(
     lowest, estimate = shared_values(stored)[:, 0], sizes.wavenumber(1).square()
     scale = torch.where(sizes.is_held & (lowest > 0), lowest, estimate).to(dtype)
     size, hats = linear_elements(pos, cell, dtype)
-    with without_autocast(pos):
-        # The division comes last. A volume over an eigenvalue is the fifth power of a
-        # length, which for a nanometre is too small for float32.
-        stiffness = (size[:, None, None] * hats) @ hats.transpose(1, 2)
-        stiffness = stiffness / scale[sizes.component[cell[0]], None, None]
-        # A cell's matrix gives zero for a constant, so one corner's values can be
-        # subtracted. That keeps the digits of smooth modes on small cells.
-        rows = stored.vectors.to(dtype).index_select(0, cell.t().flatten())
-        rows = rows.unflatten(0, hats.shape[:2])
-        flux = stiffness @ (rows - rows[:, :1])
-    flux = F.pad(flux.flatten(0, 1), (0, 0, 0, 1))
-    return flux.index_select(0, corners.corner.flatten()).unflatten(
-        0, corners.corner.shape
-    )
+    hats = hats.permute(2, 1, 0).contiguous()  # With the cells last, it is vectorised.
+    # A cell's matrix gives zero for a constant, so the first corner's values can be
+    # subtracted, and its column left out. That keeps the digits of smooth modes on
+    # small cells.
+    stiffness = ((size * hats)[:, 1:, None] * hats[:, None]).sum(0)
+    # The division comes last. A volume over an eigenvalue is the fifth power of a
+    # length, which for a nanometre is too small for float32.
+    stiffness = stiffness / scale[sizes.component].index_select(0, cell[0])
+    columns = stiffness.transpose(1, 2).contiguous().unsqueeze(3)
+    vectors = stored.vectors.to(dtype)
+    first, *others = (vectors.index_select(0, ids) for ids in cell)
+    flux = columns[0] * (others[0] - first).unsqueeze(1)
+    for column, rows in zip(columns[1:], others[1:]):
+        flux.addcmul_(column, (rows - first).unsqueeze(1))
+    # The spare places may read any corner, since their coefficient is zero.
+    places = corners.corner.flatten().clamp(max=cell.numel() - 1)
+    return flux.flatten(0, 1).index_select(0, places).unflatten(0, corners.corner.shape)
 
 
 def _solve(matrix: Tensor, source: Tensor) -> Tensor:

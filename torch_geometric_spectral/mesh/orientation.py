@@ -113,7 +113,8 @@ def _stencils(shape: Shape, on_host: StoredBasis) -> _Stencils:
         )
     # The probes are spread evenly over the distinct vertices that have a gradient.
     used = np.zeros(len(first), dtype=bool)
-    used[first if shape.cell is None else first[shape.cell]] = True
+    vertices = first if shape.cell is None else first.take(shape.cell)
+    used[vertices] = True
     sizes = stamp.nodes[stamp.nodes > 0]
     shapes = np.split(np.flatnonzero(used), used.cumsum()[starts(sizes)[1:] - 1])
     picks = np.arange(_PROBES) + 0.5
@@ -121,22 +122,26 @@ def _stencils(shape: Shape, on_host: StoredBasis) -> _Stencils:
     if shape.cell is None:
         terms = _of_cloud(shape, shapes, probes)
     else:
-        terms = _of_mesh(shape, first, np.concatenate(probes))
+        terms = _of_mesh(shape, vertices, np.concatenate(probes))
     arrays = np.concatenate(probes), *terms[:2], terms[2].astype(np.float32)
     return _Stencils(*(from_host(a, on_host.vectors.device) for a in arrays))
 
 
-def _of_mesh(shape: Shape, first: np.ndarray, probes: np.ndarray) -> list[np.ndarray]:
-    """Returns the terms of the size-weighted mean over the cells at each probe."""
+def _of_mesh(
+    shape: Shape, vertices: np.ndarray, probes: np.ndarray
+) -> list[np.ndarray]:
+    """Returns the terms of the size-weighted mean over the cells at each probe.
+    ``vertices`` has the first copy of each cell's corners."""
     assert shape.cell is not None
-    corners, vertices = shape.cell.shape[1], first[shape.cell]
-    near = np.flatnonzero(np.isin(vertices, probes, kind='table').any(axis=1))
+    corners, is_probe = shape.cell.shape[1], np.zeros(len(shape.pos), dtype=bool)
+    is_probe[probes] = True
     # This pairs each probe with its cells, and allows for probes that repeat.
-    order = vertices[near].ravel().argsort()
-    found = vertices[near].ravel()[order]
+    near = np.flatnonzero(is_probe.take(vertices))
+    near = near[vertices.take(near).argsort()]
+    found = vertices.take(near)
     begin, end = found.searchsorted(probes), found.searchsorted(probes, side='right')
     probe = np.arange(len(probes)).repeat(end - begin)
-    cell = shape.cell[near[order[runs(begin, end - begin)] // corners]]
+    cell = shape.cell[near[runs(begin, end - begin)] // corners]
 
     elements = linear_elements(torch.from_numpy(shape.pos), torch.from_numpy(cell.T))
     size, hats = (t.numpy() for t in elements)

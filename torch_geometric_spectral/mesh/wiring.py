@@ -13,6 +13,7 @@ from torch import Tensor
 from ..basis.layout import runs, starts
 from ..basis.stored import StoredBasis
 from ..devices import from_host
+from ..inputs.checksum import scramble
 from .copies import first_copies
 from .eigenbasis import CheckedShape
 from .shape import Shape, corner_pairs, distinct_rows
@@ -78,7 +79,9 @@ def find_corners(checked: CheckedShape, stored: StoredBasis) -> Corners:
         groups = -(-count // width)
         corner = np.full(groups.sum() * width, cell.size)
         places = runs(starts(groups) * width, count)
-        corner[places] = cell.ravel().argsort(kind='stable')
+        # This gives the stable order of the vertices, several times as fast as argsort.
+        keys = np.sort(cell.ravel() * cell.size + np.arange(cell.size))
+        corner[places] = keys % cell.size
         vertex = np.arange(len(groups)).repeat(groups)
         arrays = cell.T.copy(), vertex, corner.reshape(-1, width)
         return Corners(*(from_host(a, stored.vectors.device) for a in arrays))
@@ -91,6 +94,12 @@ def _distinct_cells(shape: Shape, first: np.ndarray) -> np.ndarray:
     Two cells of a coarse periodic mesh may join the same vertices, but at other
     places. So copies count as one corner only if they also share their position."""
     assert shape.cell is not None
-    apart = np.abs(shape.pos - shape.pos[first]).max(axis=1) > 4 * shape.rounding()
-    same = np.where(apart, np.arange(len(first)), first)
+    same, (later,) = first.copy(), np.nonzero(first < np.arange(len(first)))
+    gap = np.abs(shape.pos[later] - shape.pos[first[later]]).max(axis=1)
+    apart = later[gap > 4 * shape.rounding()]
+    same[apart] = apart
+    # Few meshes repeat a cell, and different hashes rule that out quickly.
+    hashes = np.sort(scramble(same, 0).take(shape.cell.T).sum(0))
+    if (hashes[1:] != hashes[:-1]).all():
+        return shape.cell
     return shape.cell[distinct_rows(np.sort(same[shape.cell], axis=1))[0]]

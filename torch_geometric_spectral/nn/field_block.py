@@ -2,8 +2,11 @@
 
 All modules here take ``B`` fields as ``[N, B, F]``. With the nodes first, the fields go
 through each product side by side. ``field_stage.py`` prepares the ``Stage`` that holds
-their modes and edges.
+their modes and edges. In a batch of shapes, the ``N`` rows are padded and reordered, as
+``mesh/padded.py`` describes.
 """
+
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +15,7 @@ from torch_geometric.nn import Linear
 from torch_geometric.utils import scatter
 
 from ..basis.basis import IdentityBasis
+from ..filters import mix
 from .field_stage import Stage
 from .galerkin_conv import GalerkinConv
 from .spectral_bruna_conv import SpectralBrunaConv
@@ -20,6 +24,23 @@ from .spectral_bruna_conv import SpectralBrunaConv
 def narrowed(channels: int, factor: int = 4) -> int:
     """Returns the width of a costly term: a fraction of the channels, rounded up."""
     return -(-channels // factor)
+
+
+class _Coefficients(IdentityBasis):
+    """Tells a layer that its input is Fourier coefficients on the modes of a stage."""
+
+    def __init__(self, stage: Stage) -> None:
+        self.modes, self.design = stage.modes, stage.design
+
+
+class StageConv(SpectralBrunaConv):
+    """The layer of a block. It gives what its base class would, but takes the design
+    matrix from the stage, which computes that once for all blocks."""
+
+    def forward(  # type: ignore[override]
+        self, x: Tensor, edge_index: Any, edge_weight: Any, basis: _Coefficients
+    ) -> Tensor:
+        return mix(x, basis.design, self._knots())
 
 
 class FieldBlock(torch.nn.Module):
@@ -36,7 +57,7 @@ class FieldBlock(torch.nn.Module):
         medium: bool,
     ) -> None:
         super().__init__()
-        self.conv = SpectralBrunaConv(
+        self.conv = StageConv(
             channels, channels, num_knots=num_knots, lambda_max=1.0, bias=False
         )
         self.lin = Linear(channels, channels)
@@ -61,8 +82,7 @@ class FieldBlock(torch.nn.Module):
         coefficients = stage.analyse(x)
         if self.flux is not None:
             coefficients = coefficients + self.flux(x, stage)
-        basis = IdentityBasis(stage.modes)
-        h = self.conv(coefficients * stage.taper, None, None, basis)
+        h = self.conv(coefficients, None, None, _Coefficients(stage))
 
         filtered = stage.synthesise(h)
         out = self.lin(x) + filtered
@@ -72,9 +92,10 @@ class FieldBlock(torch.nn.Module):
         ]
         if sloped:
             width = narrowed(x.size(-1))
-            slopes = stage.gradient(torch.cat(sloped, dim=-1)).split(width, dim=-1)
+            joined = sloped[0] if len(sloped) == 1 else torch.cat(sloped, dim=-1)
+            slopes = stage.gradient(joined).split(width, dim=2)
             if self.lin_products is not None:
-                out = out + self.lin_products((slopes[0] * slopes[1]).sum(1).tanh())
+                out = out + self.lin_products(_dot(slopes[0], slopes[1]).tanh())
             if self.drift is not None:
                 out = out + self.drift(x, slopes[-1])
         if self.local is not None:
@@ -83,8 +104,15 @@ class FieldBlock(torch.nn.Module):
 
 
 def _vectors(rows: Tensor) -> Tensor:
-    """Reads ``[N, B, 3 * F]`` as ``F`` vector fields ``[N, 3, B, F]``."""
-    return rows.unflatten(2, [3, -1]).transpose(1, 2)
+    """Reads ``[N, B, 3 * F]`` as ``F`` vector fields ``[3, B, F, N]``."""
+    return rows.unflatten(2, [3, -1]).permute(2, 1, 3, 0)
+
+
+def _dot(a: Tensor, b: Tensor) -> Tensor:
+    """Returns the dot products ``[N, B, F]`` of two sets of vector fields."""
+    # The round trip through one dimension makes the backward pass transpose its input
+    # once, and not once for each axis of each factor.
+    return (a * b).sum(0).flatten().view(a.shape[1:]).permute(2, 0, 1)
 
 
 class Drift(torch.nn.Module):
@@ -98,7 +126,7 @@ class Drift(torch.nn.Module):
         self.lin_out = Linear(width, channels, bias=False)
 
     def forward(self, x: Tensor, slopes: Tensor) -> Tensor:
-        return self.lin_out((_vectors(self.lin_velocity(x)) * slopes).sum(1))
+        return self.lin_out(_dot(slopes, _vectors(self.lin_velocity(x))))
 
 
 class Flux(torch.nn.Module):
@@ -137,7 +165,7 @@ class EdgeMessages(torch.nn.Module):
         rows = sent.flatten(1)  # Gathering is far faster from a matrix.
         steps = rows.index_select(0, head) - rows.index_select(0, start)
         factors = self.lin_edge(weight[:, : self.lin_edge.in_channels])
-        messages = steps * factors.repeat(1, x.size(1))
+        messages = steps * factors.unsqueeze(1).expand(-1, x.size(1), -1).flatten(1)
         sums = scatter(messages, tail, 0, x.size(0)).view_as(sent)
         if first is not None:
             sums = sums.index_select(0, first)

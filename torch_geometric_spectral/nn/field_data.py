@@ -17,6 +17,7 @@ from ..basis.verify import check_edges, check_stored
 from ..hierarchy.level import Level, get_levels
 from ..inputs.store import read_store
 from ..mesh.derivative import check_derivative
+from ..mesh.distances import has_fixed
 from ..mesh.edges import MeshEdges, mesh_edges
 from ..mesh.eigenbasis import CheckedShape, check_shape
 from ..mesh.extension import extend_fixed_rows
@@ -36,6 +37,7 @@ class Needs(NamedTuple):
     """What a network asks of its ``Data``. The options are those of the network."""
 
     depth: int
+    num_knots: int
     num_modes: Optional[int]
     # [depth + 1]: the root of each level's scale, or 0 to derive it from the data.
     wavenumber: Tensor
@@ -162,18 +164,13 @@ def _extension(
     """Returns ``Found.extend``."""
     if not needs.extends or (fixed := stored.fixed) is None:
         return None
-    if checked is not None and not checked.remember('has fixed', stored, _has_fixed):
+    if checked is not None and not has_fixed(checked.distances):
         return None
     extend = partial(extend_fixed_rows, data=data, stored=stored, checked=checked)
     if needs.is_export:
         extend = _as_matrix(extend, fixed, stored.vectors.dtype)
     is_held = sizes.is_held[sizes.component].view(-1, 1, 1)
     return lambda x: torch.where(is_held, extend(x), x)
-
-
-def _has_fixed(_: Any, on_host: StoredBasis) -> bool:
-    assert on_host.fixed is not None
-    return bool(on_host.fixed.any())
 
 
 def _as_matrix(

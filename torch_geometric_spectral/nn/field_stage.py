@@ -13,9 +13,9 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from ..basis.stamp import FLAG_SHIFT
-from ..basis.stored import StoredBasis, read_basis
-from ..basis.verify import ANY_GRAPH
-from ..filters import Modes
+from ..basis.stored import BasisDict, StoredBasis, read_basis
+from ..basis.verify import ANY_GRAPH, check_half
+from ..filters import Modes, eigenvalue_spline
 from ..hierarchy.level import Level
 from ..laplacians.laplacian import Kind
 from ..lookup.find import AnyBasis, find_basis, get_basis
@@ -23,7 +23,9 @@ from ..lookup.onnx import share_matrices
 from ..lookup.request import Request
 from ..mesh.edges import MeshEdges
 from ..mesh.galerkin import GalerkinSpace
+from ..mesh.padded import PaddedBasis, Rows, padded_basis
 from ..mesh.sizes import Sizes
+from ..tracing import is_eager, varies
 from .field_data import Found, Needs, read_field_data
 
 NUM_MODES = 64  # By default, a shape's filters fade out around this many modes.
@@ -32,37 +34,64 @@ NUM_MODES = 64  # By default, a shape's filters fade out around this many modes.
 _SLOPE_GAIN = 4.0
 
 
-class Stage(NamedTuple):
-    """One level as the blocks see it. Its fields are ``[N, B, F]``."""
+class _NodesLast(NamedTuple):
+    """Gives any basis the methods of ``PaddedBasis``, with no padding."""
 
     basis: AnyBasis
+    mass: Any  # [N], or ``None`` if the modes have no gradients.
+
+    def analyse(self, x: Tensor) -> Tensor:
+        return self.basis.analyse(x)
+
+    def synthesise(self, coefficients: Tensor) -> Tensor:
+        return self.basis.synthesise(coefficients)
+
+    def gradient(self, coefficients: Tensor) -> Tensor:
+        """The modes of a graph or a matrix have no gradients, so the root of the
+        Laplacian stands in, with one axis in place of three."""
+        if self.mass is None:
+            return self.synthesise(coefficients).permute(1, 2, 0).unsqueeze(0)
+        return self.basis.gradient(coefficients).permute(1, 2, 3, 0)
+
+    def transposed_gradient(self, field: Tensor) -> Tensor:
+        return self.basis.transposed_gradient(field.permute(3, 0, 1, 2))
+
+
+class _Factors(NamedTuple):
+    """A factor ``[S, 1, 1]`` for each product of ``Stage``, which takes out the unit of
+    length. The first two also fade out the modes beyond the scale."""
+
+    analyse: Tensor
+    convergence: Tensor
+    synthesise: Tensor
+    gradient: Tensor
+
+
+class Stage(NamedTuple):
+    """One level as the blocks see it. Its fields are ``[N, B, F]``, in the order of
+    ``rows``. Its vector fields are ``[3, B, F, N]``."""
+
+    basis: PaddedBasis | _NodesLast
+    rows: Rows
     modes: Modes  # In place of eigenvalues λ, these hold sqrt(λ / scale).
-    taper: Tensor  # [S, 1, 1]: the factor that fades out the modes beyond the scale.
-    root: Tensor  # [S, 1, 1]: the root of the size of each mode's component.
-    slope: Tensor  # [S, 1, 1]: the factor that takes the unit out of a gradient.
-    mass: Optional[Tensor]  # [N, 1, 1, 1], if the modes have gradients.
+    design: Tensor  # [S, Q]: the design matrix of the splines, which all blocks share.
+    factors: _Factors
     edges: Optional[MeshEdges]  # Their weights are without dimension.
     space: Optional[GalerkinSpace]
 
     def analyse(self, x: Tensor) -> Tensor:
-        return self.basis.analyse(x) / self.root
+        return self.basis.analyse(x) * self.factors.analyse
 
     def synthesise(self, coefficients: Tensor) -> Tensor:
-        return self.basis.synthesise(coefficients * self.root)
+        return self.basis.synthesise(coefficients * self.factors.synthesise)
 
     def gradient(self, coefficients: Tensor) -> Tensor:
-        """Returns the gradients ``[N, 3, B, F]``. The modes of a graph or a matrix have
-        none, so the root of the Laplacian stands in, as ``[N, 1, B, F]``."""
-        scaled = coefficients * (self.root * self.slope)
-        if self.mass is None:
-            return self.basis.synthesise(scaled).unsqueeze(1)
-        return self.basis.gradient(scaled)
+        return self.basis.gradient(coefficients * self.factors.gradient)
 
     def convergence(self, flux: Tensor) -> Tensor:
-        """Returns the coefficients of minus the divergence of ``[N, 3, B, F]``."""
-        assert self.mass is not None
-        out = self.basis.transposed_gradient(flux * self.mass)
-        return out * (self.slope / self.root)
+        """Returns the coefficients of minus the divergence of a vector field."""
+        out = self.basis.transposed_gradient(flux * self.basis.mass)
+        return out * self.factors.convergence
 
 
 class Plan(NamedTuple):
@@ -79,23 +108,53 @@ def make_plan(data: Data, needs: Needs, shape: tuple, device: torch.device) -> P
     bases: list[Any] = [data.eigenbasis, *(level.basis for level in found.levels)]
     for i, basis in enumerate(bases):
         stored = read_basis(basis)
-        (n, k), has_gradients = stored.vectors.shape, stored.gradients is not None
-        request = Request(k, ANY_GRAPH, needs.dtype, 0, shape[2], False, has_gradients)
-        like = torch.empty((), device=device).expand(n, *shape[1:])
-        if needs.is_export:
-            eigenbasis: AnyBasis = share_matrices(
-                find_basis(like, None, basis, request)
-            )
+        if is_eager() and not needs.is_export and _is_constant_shape(stored):
+            stored.check_signal(len(stored.vectors), device)
+            if needs.dtype == torch.float16:
+                check_half(stored)
+            padded = padded_basis(stored, needs.dtype, gradients=True)
+            parts = padded, padded.rows, padded.modes
         else:
-            eigenbasis = get_basis(like, None, basis, request)
-        stages.append(_stage(eigenbasis, stored, found, needs, i))
+            parts = _unpadded(basis, needs, shape, device)
+        stages.append(_stage(*parts, stored, found, needs, i))
     return Plan(stages, found.levels, found.extend)
 
 
+def _is_constant_shape(stored: StoredBasis) -> bool:
+    """Whether the basis is that of whole shapes, with no derivative taken by it."""
+    is_whole = stored.gradients is not None and not stored.is_view
+    return is_whole and not varies(stored.values, stored.cutoff, stored.distances)
+
+
+def _unpadded(
+    basis: BasisDict, needs: Needs, shape: tuple, device: torch.device
+) -> tuple[Any, Rows, Modes]:
+    """Finds the modes as a layer does. That also serves graphs, views, shape gradients
+    and recorded code."""
+    stored = read_basis(basis)
+    (n, k), has_gradients = stored.vectors.shape, stored.gradients is not None
+    request = Request(k, ANY_GRAPH, needs.dtype, 0, shape[2], False, has_gradients)
+    like = torch.empty((), device=device).expand(n, *shape[1:])
+    if needs.is_export:
+        eigenbasis: AnyBasis = share_matrices(find_basis(like, None, basis, request))
+    else:
+        eigenbasis = get_basis(like, None, basis, request)
+    mass = None
+    if has_gradients and stored.mass is not None:
+        mass = stored.mass.to(needs.dtype)
+    return _NodesLast(eigenbasis, mass), Rows(), eigenbasis.modes
+
+
 def _stage(
-    basis: AnyBasis, stored: StoredBasis, found: Found, needs: Needs, i: int
+    basis: PaddedBasis | _NodesLast,
+    rows: Rows,
+    modes: Modes,
+    stored: StoredBasis,
+    found: Found,
+    needs: Needs,
+    i: int,
 ) -> Stage:
-    modes, sizes, dtype = basis.modes, found.sizes[i], needs.dtype
+    sizes, dtype = found.sizes[i], needs.dtype
     owner, given = modes.slot // stored.vectors.size(1), needs.wavenumber[i]
     # The splines take the root of the eigenvalue, which is a wavenumber. Knots that are
     # evenly spaced in the eigenvalue could not tell the lowest modes apart.
@@ -106,17 +165,20 @@ def _stage(
     modes = modes._replace(value=value / unit, band_top=top / unit)
 
     slope = _SLOPE_GAIN * (modes.value if stored.gradients is None else 1 / unit)
-    factors = 1 / (1 + modes.value**8), sizes.size.sqrt()[owner], slope
-    taper, root, slope = (t.to(dtype).view(-1, 1, 1) for t in factors)
-    mass = None
-    if stored.gradients is not None and stored.mass is not None:
-        mass = stored.mass.to(dtype).view(-1, 1, 1, 1)
+    root = sizes.size.sqrt().to(top)[owner]
+    taper = 1 / (1 + modes.value**8) / root
+    stacked = torch.stack([taper, taper * slope, root, root * slope])
+    factors = _Factors(*stacked.to(dtype)[..., None, None].unbind(0))
+    design = eigenvalue_spline(modes, needs.num_knots, 1.0).to(dtype)
 
     if (edges := found.edges[i]) is not None:
         own = sizes.wavenumber(needs.num_modes or NUM_MODES)
         own = torch.where(given > 0, given.to(own), own)[sizes.component]
-        edges = edges._replace(weight=edges.in_units(own).to(dtype))
-    return Stage(basis, modes, taper, root, slope, mass, edges, found.space)
+        edges = edges._replace(weight=edges.in_units(own).to(dtype)).in_order(rows)
+    space = found.space if i == 0 else None
+    if space is not None and rows.node is not None:
+        space = space.for_padded_rows()
+    return Stage(basis, rows, modes, design, factors, edges, space)
 
 
 def _derived_wavenumber(

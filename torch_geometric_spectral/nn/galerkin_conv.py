@@ -9,14 +9,14 @@ from torch_geometric.data import Data
 from torch_geometric.nn import Linear
 from torch_geometric.nn.inits import zeros
 
+from ..basis.derivative import check_constant_values, check_precision, follows_positions
 from ..basis.stored import StoredBasis
 from ..checks import check_parameter_size, positive_int
-from ..lookup.find import find_layout
 from ..mesh.derivative import check_derivative
 from ..mesh.eigenbasis import CheckedShape, check_shape
 from ..mesh.galerkin import GalerkinSpace, galerkin_space
 from ..mesh.wiring import require_cells
-from ..tracing import is_exporting
+from ..tracing import is_exporting, varies
 from .base import check_features
 from .whole_data import as_constants, read_stored, refuse_script
 
@@ -152,5 +152,9 @@ def prepare_space(
     data: Data, checked: CheckedShape, stored: StoredBasis, dtype: torch.dtype
 ) -> GalerkinSpace:
     """Returns what the layers on this checked mesh can share."""
+    if varies(stored.values):
+        if not follows_positions(stored):
+            check_constant_values(stored)
+        check_precision(stored.vectors.dtype, stored.vectors.device)
     pos = torch.as_tensor(data.pos, device=stored.vectors.device)
-    return galerkin_space(pos, checked, stored, find_layout(stored), dtype)
+    return galerkin_space(pos, checked, stored, dtype)

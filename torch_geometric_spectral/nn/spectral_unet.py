@@ -20,7 +20,7 @@ from ..tracing import is_exporting
 from .base import check_features
 from .field_block import FieldBlock, narrowed
 from .field_data import Needs
-from .field_stage import Plan, make_plan
+from .field_stage import Plan, Stage, make_plan
 from .galerkin_conv import GalerkinConv
 from .spectral_bruna_conv import SpectralBrunaConv
 from .whole_data import as_constants, refuse_script
@@ -213,26 +213,34 @@ class SpectralUNet(torch.nn.Module):
 
         blocks, skips = iter(self.blocks), []
         for level, stage in zip(levels, stages):
-            fine = h + next(blocks)(self.dropout(h), stage)
+            fine = h + self._update(next(blocks), h, stage)
             h = cluster_pool(fine.flatten(1), level, 'mean').unflatten(1, h.shape[1:])
             skips.append((fine, h))
+        h = stages[-1].rows.pad(h)
         for _ in range(self.num_layers - 2 * self.depth):
             h = h + next(blocks)(self.dropout(h), stages[-1])
+        h = stages[-1].rows.unpad(h)
         for level, stage in reversed(list(zip(levels, stages))):
             # As in multigrid, we unpool only what the coarse level has changed. That
             # change jumps between clusters, so it enters through a block, which can
             # smooth the jumps.
             fine, pooled = skips.pop()
             change = cluster_unpool((h - pooled).flatten(1), level).view_as(fine)
-            h = fine + next(blocks)(self.dropout(fine + change), stage)
+            h = fine + self._update(next(blocks), fine + change, stage)
 
         out = self.mlp(self.dropout(h)).movedim(0, 1)
         return out.reshape(*x.shape[:-1], self.out_channels).contiguous()
 
+    def _update(self, block: torch.nn.Module, h: Tensor, stage: Stage) -> Tensor:
+        """Runs one block on fields that are in the order of the nodes."""
+        return stage.rows.unpad(block(stage.rows.pad(self.dropout(h)), stage))
+
     def _plan(self, h: Tensor, data: Data) -> tuple[Plan, Tensor]:
         """Prepares ``data`` for the hidden fields ``h``, and passes those on."""
+        block: Any = self.blocks[0]
         needs = Needs(
             self.depth,
+            block.conv.num_knots,
             self.num_modes,
             self.wavenumber,
             self.directional,

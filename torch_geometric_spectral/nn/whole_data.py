@@ -7,6 +7,7 @@ has no custom op, and so runs without this package.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -49,7 +50,8 @@ def as_constants(
     def read_copies(items: dict[str, Any], *rest: Any) -> Any:
         # A saved program should not hold slices of larger tensors, so we copy them.
         found: Any = read(Data.from_dict(items), *rest)
-        return map_aggregate(found, lambda v: v.clone() if isinstance(v, Tensor) else v)
+        copy = partial(torch.clone, memory_format=torch.contiguous_format)
+        return map_aggregate(found, lambda v: copy(v) if isinstance(v, Tensor) else v)
 
     constants = evaluate(read_copies, data.to_dict(), *arguments)
     one = require_constant([t for t in sources if isinstance(t, Tensor)])
