@@ -13,6 +13,7 @@ from typing import Any, Optional, TypeVar
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 from torch.func import debug_unwrap
@@ -170,6 +171,29 @@ class LinearMap(torch.autograd.Function):
     @staticmethod
     def vmap(info: Any, dims: tuple, x: Tensor, *rest: Any) -> tuple:
         return LinearMap.apply(x.movedim(dims[0], 1), *rest), 1
+
+
+def sparse_product(x: Tensor, transposed: bool, *matrices: Tensor) -> Tensor:
+    """Multiplies ``x`` by a sparse matrix, or by its transpose. ``matrices`` holds the
+    three CSR tensors of the matrix, and then those of the transpose.
+
+    Each row of the result is a weighted sum of rows of ``x``. That is what
+    ``embedding_bag`` computes, and faster than torch's sparse tensors do.
+    """
+    rowptr, col, value = matrices[3:] if transposed else matrices[:3]
+    if x.numel() == 0:
+        return x.new_zeros(len(rowptr) - 1, *x.shape[1:])
+    # 'embedding_bag' is slower on a tensor that requires grad.
+    rows = (x.detach() if x.requires_grad else x).reshape(len(x), -1).contiguous()
+    out = F.embedding_bag(
+        col,
+        rows,
+        rowptr,
+        mode='sum',
+        per_sample_weights=value,
+        include_last_offset=True,
+    )
+    return out if x.dim() == 2 else out.view(len(out), *x.shape[1:])
 
 
 def without_autocast(like: Tensor) -> Any:

@@ -4,6 +4,9 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.autograd import gradcheck, gradgradcheck
+from torch.func import functional_call
+from torch.testing import assert_close
 from torch_geometric.data import Batch
 from torch_geometric.nn import GCNConv, GPSConv
 
@@ -61,7 +64,7 @@ def assert_is_the_equation(data, options):
             equation(conv, x, data, edge_attr, options),
         )
     ]
-    torch.testing.assert_close(*results, atol=1e-5, rtol=1e-5)
+    assert_close(*results, atol=1e-5, rtol=1e-5)
 
 
 @pytest.mark.parametrize('options', OPTIONS, ids=str)
@@ -78,6 +81,57 @@ def test_the_equation_on_any_graph_in_any_order(data, options):
     order = torch.randperm(data.num_edges)
     data.edge_index, data.edge_weight = (t[..., order] for t in G.edges(data))
     assert_is_the_equation(data, options)
+
+
+def test_the_equation_on_a_signal_that_is_summed_in_several_slabs():
+    conv, data = layer(spectral=False), G.merged(G.random_graph(20, 24))
+    x = signal(20 * 5000).view(5000, 20, 3)
+    # The layer is linear, so the gradient of a sum depends only on the sum of signals.
+    found = conv(x, *G.edges(data)).sum()
+    expected = equation(conv, x.sum(0), data).sum()
+    assert_close(*(torch.autograd.grad(y, conv.theta) for y in (found, expected)))
+
+
+@pytest.mark.parametrize('hops', [1, 2, 4])
+@pytest.mark.parametrize('shape, node_dim', [((8, 3), -2), ((2, 8, 3), 1)])
+def test_first_and_second_derivatives_in_both_modes(hops, shape, node_dim):
+    conv, data = layer(hops=hops, node_dim=node_dim), directed(8, 14)
+    names, parameters = zip(*conv.named_parameters())
+
+    def run(x, *values):
+        return functional_call(conv, dict(zip(names, values)), (x, *G.edges(data)))
+
+    inputs = torch.randn(shape, dtype=torch.float64, requires_grad=True), *parameters
+    options = {'fast_mode': True, 'check_batched_grad': True}
+    assert gradcheck(run, inputs, check_forward_ad=True, **options)
+    assert gradgradcheck(run, inputs, check_fwd_over_rev=True, **options)
+
+
+@pytest.mark.parametrize('name', ['theta', 'gate', 'weight'])
+@pytest.mark.parametrize('mode', [torch.enable_grad, torch.no_grad])
+def test_vmap_over_a_single_parameter(name, mode):
+    conv, data, x, cotangent = layer(hops=3), directed(), signal(14), signal(14, 4)
+    values = torch.randn(5, *getattr(conv, name).shape, dtype=torch.float64)
+
+    def run(value):
+        def output(value, x):
+            return functional_call(conv, {name: value}, (x, *G.edges(data)))
+
+        out, pull_back = torch.func.vjp(output, value, x)
+        return out, *pull_back(cotangent)
+
+    expected = [torch.stack(each) for each in zip(*map(run, values))]
+    with mode():
+        assert_close(torch.vmap(run)(values), expected)
+
+
+def test_a_backward_pass_overwrites_nothing_that_it_was_given():
+    conv, x, grad = layer(), signal(14).requires_grad_(), signal(14, 4)
+    out, inputs = conv(x, directed().edge_index), [x, *conv.parameters()]
+    first, second = (
+        torch.autograd.grad(out, inputs, grad, retain_graph=True) for _ in range(2)
+    )
+    assert_close(first, second, atol=0, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -130,7 +184,7 @@ def test_a_cached_layer_notices_new_edges():
     conv, x = layer(cached=True), signal(9)
     conv(x, G.ring(9).edge_index)
     data = G.with_weights(G.star(9), torch.ones)
-    torch.testing.assert_close(conv(x, data.edge_index), equation(conv, x, data))
+    assert_close(conv(x, data.edge_index), equation(conv, x, data))
 
 
 def test_a_batch_of_signals_with_edge_features():
@@ -138,7 +192,7 @@ def test_a_batch_of_signals_with_edge_features():
     x, edge_attr = signal(28).view(2, 14, 3), torch.arange(data.num_edges)
     each = [conv(s, data.edge_index, edge_attr=edge_attr[:, None].double()) for s in x]
     out = conv(x, data.edge_index, edge_attr=edge_attr)
-    torch.testing.assert_close(out, torch.stack(each))
+    assert_close(out, torch.stack(each))
 
 
 @pytest.mark.parametrize('n', [0, 1, 5])
@@ -146,7 +200,7 @@ def test_no_edges(n):
     conv, x, edges = layer(edge_dim=2), signal(n), torch.zeros(2, 0, dtype=torch.long)
     gain = 1.5 + 0.1 * (conv.knots[0] + 4 * conv.knots[1] + conv.knots[2]) / 6
     out = conv(x, edges, edge_attr=signal(0, 2))
-    torch.testing.assert_close(out, x @ conv.weight[0] * gain + conv.bias)
+    assert_close(out, x @ conv.weight[0] * gain + conv.bias)
 
 
 def test_edge_features_inside_gps():
@@ -158,7 +212,7 @@ def test_edge_features_inside_gps():
         x, batch.edge_index, batch.batch, edge_attr=edge_attr, basis=batch.eigenbasis
     )
     alone = gps(x[:7], graphs[0].edge_index, edge_attr=edge_attr[:14])
-    torch.testing.assert_close(out[:7], alone)
+    assert_close(out[:7], alone)
     (grad,) = torch.autograd.grad(out[0].sum(), edge_attr)
     assert torch.equal(grad.any(dim=1), batch.edge_index[1] == 0)
 

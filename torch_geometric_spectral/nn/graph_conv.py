@@ -13,7 +13,6 @@ from typing import Any, Dict, List, NamedTuple, Optional, Tuple
 import numpy as np
 import scipy.sparse
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.nn.aggr import SumAggregation
 from torch_geometric.typing import Adj, OptTensor
@@ -30,8 +29,13 @@ from ..tracing import (
     LinearMap,
     as_constant,
     is_exporting_onnx,
+    sparse_product,
+    varies,
 )
 from .base import SpectralConv
+
+# A sum of products takes this many entries at a time, which fit the processor's cache.
+_SLAB_ENTRIES = 2**18
 
 
 class HopOptions(NamedTuple):
@@ -60,7 +64,8 @@ class SpectralGraphConv(SpectralConv):
     """A spectral layer that is called as ``conv(x, edge_index, edge_weight, basis)``.
 
     Its ``forward`` starts with ``read_edges``. A subclass with a local term sets
-    ``hops``, gets Â from ``make_hop``, and multiplies by it with ``hop``.
+    ``hops``, gets Â from ``make_hop``, and multiplies by it with ``hop``, or by a
+    polynomial in it with ``polynomial``.
     """
 
     def __init__(
@@ -155,6 +160,18 @@ class SpectralGraphConv(SpectralConv):
             if loop is not None:
                 out = (out + self._along_nodes(loop, x) * x).to(x.dtype)
         return out if halo is None else narrow(out, halo, self.node_dim, hop.forwards)
+
+    def polynomial(self, h: Tensor, gains: Tensor, r: Tensor, hop: Hop) -> Tensor:
+        """Returns ``Σ_j Â^j h diag(gains[j - 1]) + (Â - I) r``, for ``j`` from 1 to the
+        number of rows of ``gains``. It takes that many hops."""
+        matrices = hop.matrices
+        if matrices is not None and hop.halo is None:
+            return _sparse_polynomial(h, gains, r, matrices, self.node_dim)
+        inner, power = r + h * gains[0], h
+        for gain in gains.unbind(0)[1:]:
+            power = self.hop(power, hop)
+            inner = inner + power * gain
+        return self.hop(inner, hop) - r
 
     def message(self, x_j: Tensor, edge_weight: OptTensor) -> Tensor:
         assert edge_weight is not None
@@ -279,27 +296,85 @@ def _sparse_hop(x: Tensor, matrices: List[Tensor], node_dim: int) -> Tensor:
     return out.to(x.dtype).movedim(0, node_dim).contiguous()
 
 
-def sparse_product(x: Tensor, transposed: bool, *matrices: Tensor) -> Tensor:
-    """Multiplies ``x`` by a sparse matrix, or by its transpose. ``matrices`` holds the
-    three CSR tensors of the matrix, and then those of the transpose.
+@torch.jit.unused
+def _sparse_polynomial(
+    h: Tensor, gains: Tensor, r: Tensor, matrices: List[Tensor], node_dim: int
+) -> Tensor:
+    """Does ``polynomial`` by the cached matrices, in 32 bits at least."""
+    dtype = matrices[2].dtype
+    h, r = h.movedim(node_dim, 0).to(dtype), r.movedim(node_dim, 0).to(dtype)
+    out = _Polynomial.apply(h, gains.to(dtype), r, *matrices)
+    return out.movedim(0, node_dim).contiguous()
 
-    Each row of the result is a weighted sum of rows of ``x``. That is what
-    ``embedding_bag`` computes, and faster than torch's sparse tensors do.
+
+class _Polynomial(torch.autograd.Function):
+    """Computes ``SpectralGraphConv.polynomial`` and its gradients in place.
+
+    Autograd would allocate a new signal for each sum and product, in both passes. On a
+    large graph, that costs more time than the hops themselves. The arguments are ``h``,
+    ``gains``, ``r`` and the ``matrices`` of a ``Hop``. The signals have their nodes
+    first.
     """
-    rowptr, col, value = matrices[3:] if transposed else matrices[:3]
-    if x.numel() == 0:
-        return x.new_zeros(len(rowptr) - 1, *x.shape[1:])
-    # 'embedding_bag' is slower on a tensor that requires grad.
-    rows = (x.detach() if x.requires_grad else x).reshape(len(x), -1).contiguous()
-    out = F.embedding_bag(
-        col,
-        rows,
-        rowptr,
-        mode='sum',
-        per_sample_weights=value,
-        include_last_offset=True,
-    )
-    return out if x.dim() == 2 else out.view(len(out), *x.shape[1:])
+
+    @staticmethod
+    def forward(*arguments: Any) -> Tensor:
+        h, gains, r, *matrices = arguments
+        inner, power = torch.addcmul(r, h, gains[0]), h
+        for gain in gains[1:]:
+            power = sparse_product(power, False, *matrices)
+            inner.addcmul_(power, gain)
+        del power  # The next product can then reuse its memory.
+        return sparse_product(inner, False, *matrices).sub_(r)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple, output: Tensor) -> None:
+        h, gains, _, *matrices = inputs
+        ctx.save_for_backward(h, gains, *matrices)
+        ctx.save_for_forward(h, gains, *matrices)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple:
+        h, gains, *matrices = ctx.saved_tensors
+        power, powers = grad, []  # These are Â' grad, Â'² grad, and so on.
+        for _ in gains:
+            power = LinearMap.apply(power, sparse_product, True, *matrices)
+            powers.append(power)
+        of_gains = torch.stack([_channel_products(h, power) for power in powers])
+        # The last power is overwritten by the gradient of h, and the first by that of
+        # r, unless they are one tensor, or a second derivative or 'vmap' forbids it.
+        if len(powers) > 1 and not (torch.is_grad_enabled() or varies(grad, gains)):
+            of_h = powers.pop().mul_(gains[-1])
+            for power, gain in zip(powers, gains):
+                of_h.addcmul_(power, gain)
+            of_r = powers[0].sub_(grad)
+        else:
+            of_h, of_r = sum(map(torch.mul, powers, gains)), powers[0] - grad
+        return of_h, of_gains, of_r, *[None] * len(matrices)
+
+    @staticmethod
+    def jvp(ctx: Any, of_h: Tensor, of_gains: Tensor, of_r: Tensor, *_: Any) -> Tensor:
+        h, gains, *matrices = ctx.saved_tensors
+        from_gains = _Polynomial.apply(h, of_gains, torch.zeros_like(h), *matrices)
+        return _Polynomial.apply(of_h, gains, of_r, *matrices) + from_gains
+
+    @staticmethod
+    def vmap(info: Any, dims: tuple, *arguments: Tensor) -> tuple:
+        # Each channel is filtered by itself, so the batch becomes further channels.
+        size = info.batch_size
+        joined = (
+            t.tile(size) if dim is None else t.movedim(dim, -2).flatten(-2)
+            for t, dim in zip(arguments[:3], dims)
+        )
+        out = _Polynomial.apply(*joined, *arguments[3:])
+        return out.unflatten(-1, [size, -1]), out.dim() - 1
+
+
+def _channel_products(a: Tensor, b: Tensor) -> Tensor:
+    """Returns the inner product of two signals ``[N, ..., F]`` in each channel."""
+    rows = max(_SLAB_ENTRIES // max(a.shape[1:].numel(), 1), 1)
+    dims = list(range(a.dim() - 1))
+    sums = [(p * q).sum(dims) for p, q in zip(a.split(rows), b.split(rows))]
+    return torch.stack(sums).sum(0)
 
 
 def _with_checked_weights(edges: Edges) -> Edges:

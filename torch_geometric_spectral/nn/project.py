@@ -5,8 +5,7 @@ import torch
 from torch import Tensor
 
 from ..solve.blocks import csr_tensors
-from ..tracing import LinearMap, in_func_transform, is_eager, matmul
-from .graph_conv import sparse_product
+from ..tracing import LinearMap, in_func_transform, is_eager, matmul, sparse_product
 
 
 def project(x: Tensor, matrix: Tensor) -> Tensor:

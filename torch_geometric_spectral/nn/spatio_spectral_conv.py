@@ -13,7 +13,7 @@ from ..checks import check_parameter_size, positive_int
 from ..filters import Modes, eigenvalue_spline, evaluate, scale
 from ..lookup.request import Edges
 from .base import ALMOST_ZERO
-from .graph_conv import Hop, SpectralGraphConv
+from .graph_conv import SpectralGraphConv
 from .project import project
 
 MAX_HOPS = 1000
@@ -211,49 +211,33 @@ class SpatioSpectralConv(SpectralGraphConv):
         q = self._quotient()
         h, high_passed = self._project(x, q[0])  # h = X W0
 
-        terms: List[Tensor] = []
-        if self.spectral:  # V g(Λ) V' h
+        # The local terms stand between the two Fourier transforms. In that order, the
+        # fewest signals are held at a time, in the backward pass too.
+        if self.spectral:
             eigenbasis = self.read_basis(h, edges, basis)
             coefficients = self.respond(eigenbasis.analyse(h), eigenbasis.modes)
-            terms.append(eigenbasis.synthesise(coefficients))
-
-        loop = (2.0 if self.improved else 1.0) if self.add_self_loops else 0.0
-        for direction, r in enumerate(high_passed):
-            # p(Â) h + (I - Â) X diag((1 + s) / 2) W1
-            hop = self.make_hop(edges, True, loop, self.normalize, direction == 1)
-            terms.append(
-                self._local_term(h / 2 if self.bidirectional else h, r, q, hop)
-            )
-            weight_edge = self.weight_edge
-            if weight_edge is not None and edge_attr is not None:
-                # We add 1 to h, so that an edge's features count even where h is zero.
-                factor = edge_attr @ weight_edge[direction]
-                hop = self.make_hop(
-                    edges, True, loop, self.normalize, direction == 1, factor
-                )
-                terms.append(self.hop((1 + h).to(self.weight.dtype), hop))
-
-        out = terms[0].to(self.weight.dtype)
-        for term in terms[1:]:
-            out = out + term
+            out = self._local_terms(h, high_passed, q, edges, edge_attr)
+            out = out + eigenbasis.synthesise(coefficients)  # ... + V g(Λ) V' h
+        else:
+            out = self._local_terms(h, high_passed, q, edges, edge_attr)
         return out if self.bias is None else out + self.bias
 
-    def _quotient(self) -> List[Tensor]:
-        """Returns the coefficients of the polynomial q in p(a) = a + (1 - a) q(a).
+    def _quotient(self) -> Tensor:
+        """Returns the coefficients ``[hops, F]`` of q in p(a) = a + (1 - a) q(a).
 
         In this form p(Â) h shares its factor I - Â with the high-pass term, and the two
         terms together need only ``hops`` sparse products.
         """
-        corrections = (self._correction_gain * self.theta).unbind(0)
-        return [start + corrections[j] for j, start in enumerate(self._low_pass)]
+        change = (self._correction_gain * self.theta).unbind(0)
+        return torch.stack([q + change[j] for j, q in enumerate(self._low_pass)])
 
     def _project(self, x: Tensor, q_0: Tensor) -> Tuple[Tensor, List[Tensor]]:
-        """Returns h = X W0, and for each direction r = X diag((1 + s) / 2) W1 + q_0 h.
+        """Returns h = X W0, and for each direction r = -X diag((1 + s) / 2) W1 - q_0 h.
         If there are two directions, each takes half of q_0 h. We add up the weight
         matrices and not their products with X, which saves a pass over the nodes."""
-        gate = self._high_pass_gain * (1.0 + self.gate).unsqueeze(1)
+        gate = -self._high_pass_gain * (1.0 + self.gate).unsqueeze(1)
         weights = self.weight.unbind(0)
-        constant = weights[0] * (q_0 / (len(weights) - 1))
+        constant = weights[0] * (q_0 / (1 - len(weights)))
         matrices = [weights[0]] + [constant.addcmul(gate, w) for w in weights[1:]]
         if x.layout != torch.strided:
             signals = list(
@@ -267,14 +251,40 @@ class SpatioSpectralConv(SpectralGraphConv):
             signals = [x @ matrix for matrix in matrices]
         return signals[0], signals[1:]
 
-    def _local_term(self, h: Tensor, r: Tensor, q: List[Tensor], hop: Hop) -> Tensor:
-        """Returns p(Â) h plus the high-pass term, given the r of ``_project``. That sum
-        equals Â h + (I - Â) w, where w = r + q_1 Â h + q_2 Â² h + ..."""
-        w, power = r, h
-        for gains in q[1:]:
-            power = self.hop(power, hop)
-            w = w + power * gains
-        return self.hop(h - w, hop) + w
+    def _local_terms(
+        self,
+        h: Tensor,
+        high_passed: List[Tensor],
+        q: Tensor,
+        edges: Optional[Edges],
+        edge_attr: OptTensor,
+    ) -> Tensor:
+        """Returns p(Â) h, plus the high-pass term and that of the edge features. It
+        empties the list of ``_project``, so that the memory of each r is freed."""
+        # The first two terms are Â h + (I - Â)(q_1 Â + q_2 Â² + ...) h + (Â - I) r.
+        # Multiplied out, Â h has the gain 1 + q_1, Â² h has q_2 - q_1, and so on.
+        one, later = torch.ones_like(q[:1]), q[1:]
+        gains = torch.cat([one, -later]) + torch.cat([later, torch.zeros_like(one)])
+        gains = gains / len(high_passed)  # The directions are averaged.
+
+        terms: List[Tensor] = []
+        loop = (2.0 if self.improved else 1.0) if self.add_self_loops else 0.0
+        for direction in range(len(high_passed)):
+            hop = self.make_hop(edges, True, loop, self.normalize, direction == 1)
+            terms.append(self.polynomial(h, gains, high_passed.pop(0), hop))
+            weight_edge = self.weight_edge
+            if weight_edge is not None and edge_attr is not None:
+                # We add 1 to h, so that an edge's features count even where h is zero.
+                factor = edge_attr @ weight_edge[direction]
+                hop = self.make_hop(
+                    edges, True, loop, self.normalize, direction == 1, factor
+                )
+                terms.append(self.hop((1 + h).to(self.weight.dtype), hop))
+
+        out = terms[0]
+        for term in terms[1:]:
+            out = out + term
+        return out.to(self.weight.dtype)
 
     def respond(self, coefficients: Tensor, modes: Modes) -> Tensor:
         return scale(coefficients, self._gains(modes))
