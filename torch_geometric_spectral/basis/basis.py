@@ -5,7 +5,7 @@ optional feature, such as learned edge weights or a graph that is spread over se
 processes, is a subclass that overrides a transform. No layer has to know of it.
 """
 
-from typing import NamedTuple, Optional
+from typing import NamedTuple, Optional, Union
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from torch import Tensor
 from ..filters import Modes
 from ..tracing import is_eager, without_autocast
 from .layout import Layout
+from .sparse import SparseModes
 from .stored import StoredBasis
 
 
@@ -41,6 +42,9 @@ class Basis:
         # 'synthesise' multiplies by the vectors, and 'analyse' by the duals. The two
         # differ only if M is not diagonal.
         self.vectors = self.duals = lay_out(vectors, layout, dtype)
+        self.sparse: Optional[SparseModes] = None
+        if layout.slots is not None and stored.duals is None:
+            self.sparse = SparseModes(vectors, layout.slots, len(layout.places))
         self.mass: Optional[Tensor] = None
         if stored.duals is not None:  # These are M V, so they hold the mass already.
             self.duals = lay_out(stored.duals, layout, dtype)
@@ -57,13 +61,21 @@ class Basis:
         columns = x.flatten(1)
         if self.mass is not None:
             columns = columns * self.mass.unsqueeze(1)
-        out = self.duals.transposed_times(columns)
+        out = self._fastest(self.duals, columns).transposed_times(columns)
         return out if x.dim() == 2 else out.reshape(out.size(0), *x.shape[1:])
 
     def synthesise(self, coefficients: Tensor) -> Tensor:
         """Returns the signal ``V c`` that has these coefficients."""
-        out = self.vectors.times(coefficients.to(self.dtype))
+        coefficients = coefficients.to(self.dtype)
+        out = self._fastest(self.vectors, coefficients).times(coefficients)
         return out if self.node_dim == 0 else out.movedim(0, self.node_dim).contiguous()
+
+    def _fastest(
+        self, matrix: 'BlockMatrix', x: Tensor
+    ) -> Union['BlockMatrix', SparseModes]:
+        """Returns the matrix, or its sparse copy if that multiplies ``x`` faster."""
+        sparse = self.sparse
+        return sparse if sparse is not None and sparse.suits(x) else matrix
 
     def gradient(self, coefficients: Tensor) -> Tensor:
         """Returns the gradient in space of the signal ``V c``, as ``[N, 3, ..., F]``.
@@ -166,7 +178,7 @@ class BlockMatrix(NamedTuple):
 def lay_out(matrix: Tensor, layout: Layout, dtype: torch.dtype) -> BlockMatrix:
     """Arranges a stored table ``[N, k]`` for the products. A table ``[N, D, k]``, such
     as the gradients, becomes a matrix with ``D`` consecutive rows for each node."""
-    _, main_modes, width, source, target, places, shapes = layout
+    _, main_modes, width, source, target, places, shapes, _ = layout
     main, blocks = matrix[..., :main_modes], matrix[..., :width].index_select(0, source)
     if matrix.dim() == 3:
         d, main, blocks = matrix.size(1), main.flatten(0, 1), blocks.flatten(0, 1)

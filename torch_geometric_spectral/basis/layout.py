@@ -4,10 +4,11 @@ Each component has its own modes, so the eigenvectors form a block-diagonal matr
 a loop over its blocks would be slow. The *main* component, if one has more than half of
 the nodes, takes one matrix product with the stored vectors as they stand. The others go
 into *buckets* of similar size, are padded to the largest in their bucket, and take one
-batched product for each bucket.
+batched product for each bucket. On the CPU, a batch of small components can also take
+one sparse product (see ``sparse.py``).
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Optional
 
 import numpy as np
 import torch
@@ -21,6 +22,9 @@ from .stored import StoredBasis
 # Two buckets are merged if that adds at most this many entries of padding, since those
 # cost less time than a further product.
 _CHEAP_PADDING = 2**13
+# A sparse product pays if a typical node's block has at most this many entries. The
+# second number limits the entries of all blocks together, since the cache keeps copies.
+_SMALL_BLOCK, _MAX_SPARSE_ENTRIES = 2**13, 2**22
 
 
 class Layout(NamedTuple):
@@ -38,6 +42,9 @@ class Layout(NamedTuple):
     # [S]: each mode's column, counted through the main component and then the buckets.
     places: Tensor
     shapes: list[list[int]]  # Each bucket's number of components, of rows and of modes.
+    # [2, N]: the first slot of each node's component, and its number of slots. It is
+    # None unless a sparse product pays.
+    slots: Optional[np.ndarray]
 
 
 def make_layout(stored: StoredBasis, k: int, device: torch.device) -> Layout:
@@ -65,7 +72,15 @@ def make_layout(stored: StoredBasis, k: int, device: torch.device) -> Layout:
 
     arrays = source, np.stack([nodes, row]), runs(first_mode, count)
     source_, target, places = (from_host(array, device) for array in arrays)
-    return Layout(modes, main_modes, other_modes, source_, target, places, shapes)
+
+    slots, block = None, size * count
+    if device.type == 'cpu' and main_modes == 0:
+        is_small = block @ size <= _SMALL_BLOCK * len(component)
+        if is_small and 0 < block.sum() <= _MAX_SPARSE_ENTRIES:
+            slots = np.stack([starts(count), count]).astype(np.int32).take(component, 1)
+    return Layout(
+        modes, main_modes, other_modes, source_, target, places, shapes, slots
+    )
 
 
 def _lowest_modes(
