@@ -133,12 +133,16 @@ def mix(x: Tensor, design: Tensor, knots: Tensor) -> Tensor:
         first = (design > 0).to(torch.uint8).argmax(1).clamp(max=size - 4)
         shares = design.gather(1, first[:, None] + torch.arange(4, device=x.device))
         return _like(_mix_in_groups(signals, first, shares, knots), x)
-    # One large product serves all slots. It needs a copy of the input or of the output
-    # for each knot, so we copy the narrower of the two.
-    if columns < rows:
+    return _like(_mix_all(signals, design, knots), x)
+
+
+def _mix_all(x: Tensor, design: Tensor, knots: Tensor) -> Tensor:
+    """Does :func:`mix` for ``[S, signals, in]`` by one large product. That needs a copy
+    of the input or of the output for each knot, so we copy the narrower of the two."""
+    if knots.size(2) < knots.size(1):
         return combine(matmul(x, knots.transpose(0, 1).flatten(1)), design)
-    spread = signals.unsqueeze(2) * design[:, None, :, None]
-    return _like(matmul(spread.flatten(2), knots.flatten(0, 1)), x)
+    spread = x.unsqueeze(2) * design[:, None, :, None]
+    return matmul(spread.flatten(2), knots.flatten(0, 1))
 
 
 def mix_by_ordinal(x: Tensor, ordinal: Tensor, matrices: Tensor) -> Tensor:
@@ -175,11 +179,9 @@ def _mix_in_groups(x: Tensor, first: Tensor, shares: Tensor, knots: Tensor) -> T
     """
     order, sizes = as_constant(lambda f: (f.argsort(), f.bincount().tolist()), first)
     signals = x.index_select(0, order).split(sizes)
-    matrices, parts = knots.unbind(0), []
-    for j, (group, own) in enumerate(zip(signals, shares[order].split(sizes))):
-        share, *others = own[:, :, None, None].unbind(1)
-        out = matmul(group, matrices[j]) * share
-        for matrix, share in zip(matrices[j + 1 :], others):
-            out = torch.addcmul(out, matmul(group, matrix), share)
-        parts.append(out)
+    matrices, width = knots.unbind(0), shares.size(1)
+    parts = [
+        _mix_all(group, own, torch.stack(matrices[j : j + width]))
+        for j, (group, own) in enumerate(zip(signals, shares[order].split(sizes)))
+    ]
     return torch.cat(parts).index_select(0, order.argsort())
