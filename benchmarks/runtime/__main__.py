@@ -42,9 +42,17 @@ def layer_tables(run: Run) -> None:
             for step in rows[names[0]][key]
         ]
         print_table([title, *rows], lines)
+    times = [row['seconds'] for row in rows.values()]
+    lines = [
+        [step, *(f'{seconds[step] / seconds["FixedGCN"]:.1f}' for seconds in times)]
+        for step in times[0]
+    ]
+    print_table(["Time over FixedGCN's", *rows], lines)
 
 
 def _print_relative(run: Run, jobs: dict[str, Callable[[], Row]]) -> None:
+    """Prints the time of each row's first step, which is the peer, and the other steps'
+    times as multiples of it."""
     lines = []
     for title, job in jobs.items():
         if row := run.row(title, job):
@@ -62,7 +70,10 @@ def data_set_table(run: Run) -> None:
         return list(TUDataset(run.pyg_root('TUDataset', name), name))
 
     def job(measure: Callable[[list[Data], int], Row], name: str) -> Row:
-        return measure(load(name), 1 if run.quick else 3 if name == 'Peptides' else 7)
+        # An epoch is short, and its time varies with the shuffling.
+        epochs = 15 if name == 'PROTEINS' else 5
+        rounds = epochs if measure is layers.small_graphs else 3
+        return measure(load(name), 1 if run.quick else rounds)
 
     steps = {'transform': transforms.many_graphs, 'epoch': layers.small_graphs}
     jobs = {

@@ -145,7 +145,7 @@ def locally_connected(
 
         return run
 
-    steps = {'ours': step(conv), 'masked dense': step(dense)}
+    steps = {'masked dense': step(dense), 'ours': step(conv)}
     return {
         'seconds': interleaved(steps, rounds),
         'bytes': {name: peak_tensor_bytes(run) for name, run in steps.items()},

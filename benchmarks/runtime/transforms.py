@@ -32,9 +32,9 @@ def many_graphs(graphs: list[Data], rounds: int) -> Row:
         v, values = basis['vectors'].double(), basis['values'][basis['component']]
         assert (matrix @ v - v * values).abs().max() < 1e-4
     steps = {
-        'ours': lambda: [transform(data) for data in graphs],
-        "torch's eigh": lambda: [torch.linalg.eigh(matrix) for matrix in matrices],
         "NumPy's eigh": lambda: [np.linalg.eigh(matrix.numpy()) for matrix in matrices],
+        "torch's eigh": lambda: [torch.linalg.eigh(matrix) for matrix in matrices],
+        'ours': lambda: [transform(data) for data in graphs],
     }
     return {'seconds': interleaved(steps, rounds)}
 
