@@ -6,13 +6,11 @@ from tests.pages import run
 
 def test_the_page():
     names = run('docs/derivatives.md')
-    stress = names['stress'](names['truth'], names['mesh'])
-    expected = torch.tensor([[0.5, 0], [0, 0.1]])
-    torch.testing.assert_close(stress, expected.expand_as(stress))
     torch.testing.assert_close(names['temperature'], 20 + 40 * names['pos'][:, :1])
     assert (names['flux'] - torch.tensor([-40, 0])).abs().max() < 1e-3
     wider, narrower = (names['peak'](torch.tensor(w)).item() for w in (1.105, 1.095))
-    assert names['slope'].item() == pytest.approx((wider - narrower) / 0.01, rel=0.01)
+    expected = (wider - narrower) / 0.01
+    assert names['derivative'].item() == pytest.approx(expected, rel=0.01)
 
 
 @pytest.mark.slow

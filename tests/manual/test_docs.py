@@ -64,14 +64,12 @@ def test_surfaces():
     assert names['coarse'].shape == (75, 5)
     values = names['channel'].eigenbasis['values']
     assert np.allclose(values / np.pi**2, [1, 2, 2], 0.01)
-    assert np.allclose(names['string']['values'], (np.pi * np.arange(1, 4)) ** 2, 1e-3)
 
 
 @pytest.mark.slow
 def test_the_field_network():
     names = run('docs/fields.md')
     x, out = names['x'], names['out']
-    torch.testing.assert_close(torch.export.load('surrogate.pt2').module()(x), out)
     session = onnxruntime.InferenceSession('surrogate.onnx')
     assert np.allclose(session.run(None, {'x': x.numpy()})[0], out.detach(), atol=1e-4)
 

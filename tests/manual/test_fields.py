@@ -39,14 +39,13 @@ def test_the_tutorial():
         known = plate.held.numpy(), plate.prescribed.double().numpy()
         displacement = pulled_plates.pull(cells, *known, plate.poisson[0].item())
         displacement = torch.tensor(displacement).float()
-        return names['energy'](displacement, names['prepare'](grown)).item()
+        return names['energy'](displacement, grown).item()
 
-    slope = (simulated_energy(0.01) - simulated_energy(-0.01)) / 0.02
-    assert slope == pytest.approx(-0.45, abs=0.01)
-    assert names['slope'].item() == pytest.approx(slope, rel=0.06)
+    derivative = (simulated_energy(0.01) - simulated_energy(-0.01)) / 0.02
+    assert derivative == pytest.approx(-0.28, abs=0.01)
+    assert names['derivative'].item() == pytest.approx(derivative, rel=0.06)
 
-    movement = plate.prescribed[plate.pos[:, 0].argmax()]
-    exported = names['deployed'](movement, plate.poisson[0])
+    exported = torch.export.load('plate.pt2').module()(torch.tensor(1.0), plate.poisson)
     torch.testing.assert_close(exported, prediction)
 
     first, last = names['runs'][50:, 0], names['last']

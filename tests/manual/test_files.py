@@ -33,7 +33,7 @@ def test_the_page():
     names = run('docs/files.md')
     result = meshio.read('result.vtu')
     assert np.array_equal(result.point_data['displacement'], names['displacement'].data)
-    assert meshio.read('stress.vtu').cell_data['stress'][1].shape == (27, 9)
+    assert names['young'].shape == (names['data'].num_nodes,)
     assert names['batch'].hole.tolist() == [False] * 64 + [True] * 343
 
 

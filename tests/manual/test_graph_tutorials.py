@@ -3,6 +3,9 @@
 from pathlib import Path
 
 import pytest
+import torch
+from torch_geometric.nn import LabelPropagation
+from torch_geometric.utils import to_dense_adj
 
 from tests.pages import run
 
@@ -20,8 +23,17 @@ def test_nodes():
     assert result.helped and result.beat_gcn
     rivals = [row.mean for row in result if row.name in ('GCNConv', 'APPNP')]
     assert len(rivals) == 2 and error < min(rivals) / 3
-    assert error < names['by_meters'][4] / 1.5
     assert Path('nodes.png').exists()
+
+    # Label propagation holds the metered nodes at their angles, and averages the rest.
+    truth, adjacency = names['angle'][40:, :, 0].T, to_dense_adj(names['edge_index'])[0]
+    walk = (adjacency / adjacency.sum(dim=1, keepdim=True)).to_sparse_csr()
+    # Each of the 20 states has meters on 16 random nodes.
+    metered = torch.rand(240, 20).argsort(dim=0) < 16
+    spread = LabelPropagation(num_layers=2000, alpha=1)(
+        truth * metered, walk, post_step=lambda out: truth.where(metered, out)
+    )
+    assert (spread - truth).abs().mean() == pytest.approx(0.1, abs=0.025)
 
 
 @pytest.mark.slow

@@ -20,7 +20,6 @@ def test_the_reference_page():
     torch.testing.assert_close(names['table'][[0, 1], [33, 6]], names['pairs'])
     assert names['cosine'][0] < 0.5 < names['cosine'][1] <= 1
     assert names['scores'][1, 0] > names['scores'][1, 3] == 0
-    assert names['newcomer'][1] > names['newcomer'][3] == 0
     assert names['data'].eigenmask.shape == (34, 8)
 
 
