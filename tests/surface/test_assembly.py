@@ -68,7 +68,7 @@ def test_a_volume_matches_all_facets_that_matter(seed):
 @pytest.mark.parametrize('make', [M.lump, M.blob])
 def test_a_mesh_of_many_chunks(monkeypatch, make, mass):
     monkeypatch.setattr(shape.chunks, '__defaults__', (17,))
-    monkeypatch.setattr(keys, '_PLACE_BITS', 6)
+    monkeypatch.setattr(keys, '_CHUNK', 50)
     monkeypatch.setattr(gradients, '_ENTRIES', 40)
     data = make(60)
     data.pos = torch.cat([data.pos, torch.full((1, 3), 9)])  # It is in no cell.

@@ -27,27 +27,21 @@ class CotangentLaplacian(SurfaceLaplacian):
     name = 'cotangent'
 
     def assemble(self) -> Assembled:
-        stiffness = self._stiffness()
-        return self._assembled(stiffness, stiffness.data != 0)
+        graph, mass = self._on_pattern()
+        return Assembled(graph.select(graph.weight != 0), mass)
 
-    def _stiffness(self) -> scipy.sparse.csr_array:
-        """Returns L off its diagonal, with an entry for every arrow of the pattern."""
+    def _on_pattern(self) -> Assembled:
+        """Gives L an entry for every arrow of the pattern, even a zero."""
         cells, pattern = self.cells, self.pattern
         on_sides, pairs = np.zeros(pattern.num_sides), corner_pairs(cells.cell).T
         for rows in chunks(len(cells.cell)):
             hats, size = cells.hats(rows), cells.size[rows]
-            for side, (i, j) in zip(pattern.side[:, rows], pairs):
+            for side, (i, j) in zip(pattern.side[rows].T, pairs):
                 np.add.at(on_sides, side, size * dot(hats[:, i], hats[:, j]))
-        return pattern.symmetric(on_sides)
-
-    def _assembled(
-        self, stiffness: scipy.sparse.csr_array, is_edge: np.ndarray
-    ) -> Assembled:
-        """Takes L, and the mask of its entries that are to be edges of the graph."""
-        n, counts = stiffness.shape[0], np.diff(stiffness.indptr)
-        row, col = np.arange(n).repeat(counts), stiffness.indices.astype(np.int64)
-        mass = self.pattern.around(self.cells.size) / self.cells.cell.shape[1]
-        return Assembled(Graph(n, row, col, stiffness.data).select(is_edge), mass)
+        matrix, n = pattern.symmetric(on_sides), len(self.domain.fixed)
+        row = np.arange(n).repeat(np.diff(matrix.indptr))
+        graph = Graph(n, row, matrix.indices.astype(np.int64), matrix.data)
+        return Assembled(graph, pattern.around(cells.size) / cells.cell.shape[1])
 
 
 class ConsistentLaplacian(CotangentLaplacian):
@@ -58,17 +52,14 @@ class ConsistentLaplacian(CotangentLaplacian):
     flags = Flag.CONSISTENT
 
     @lazy
-    def _on_sides(self) -> np.ndarray:
-        """The entry of M for each side of the pattern."""
-        corners, sums = self.cells.cell.shape[1], np.zeros(self.pattern.num_sides)
-        for side in self.pattern.side:
-            np.add.at(sums, side, self.cells.size)
-        return sums / (corners * (corners + 1))
-
-    @lazy
     def _matrix(self) -> scipy.sparse.csr_array:
         """The whole matrix M."""
-        coupling = self.pattern.symmetric(self._on_sides)
+        corners, on_sides = self.cells.cell.shape[1], np.zeros(self.pattern.num_sides)
+        for rows in chunks(len(self.cells.cell)):
+            side, size = self.pattern.side[rows], self.cells.size[rows]
+            np.add.at(on_sides, side.ravel(), size.repeat(side.shape[1]))
+        on_sides /= corners * (corners + 1)
+        coupling = self.pattern.symmetric(on_sides)
         own = self.free.mass - coupling.sum(axis=1)
         return coupling + scipy.sparse.diags_array(own, format='csr')
 
@@ -79,8 +70,7 @@ class ConsistentLaplacian(CotangentLaplacian):
     def assemble(self) -> Assembled:
         """Gives L an entry wherever M has one, even a zero. If the cotangents of a side
         cancel, M still couples its ends, so they must be solved together."""
-        is_edge = self.pattern.symmetric(self._on_sides > 0).data
-        return self._assembled(self._stiffness(), is_edge)
+        return self._on_pattern()
 
     def own_mass(self) -> np.ndarray:
         return self._own_mass

@@ -26,10 +26,22 @@ _ENTRIES = 2**20
 def mesh_gradients(cells: Cells, pattern: Pattern, signals: np.ndarray) -> np.ndarray:
     """Returns the gradients ``[N, 3, k]`` of signals ``[N, k]``. Each cell has a
     constant gradient, and a vertex gets the size-weighted mean over its cells."""
-    arrows, real = pattern.arrows, signals.dtype
-    slopes = _hat_integrals(cells, pattern, real).take(arrows.data, axis=0).T.copy()
-    slopes *= _mean_weights(cells, pattern).astype(real).repeat(np.diff(arrows.indptr))
+    arrows = pattern.arrows
+    slopes = _slopes(cells, pattern, signals.dtype)
     return _apply(slopes, arrows.indices, arrows.indptr, signals)
+
+
+def _slopes(cells: Cells, pattern: Pattern, dtype: np.dtype) -> np.ndarray:
+    """Returns ``[3, E]``: for each entry (i, j) of the pattern, the mean over i's cells
+    of the gradient of j's hat function."""
+    integrals, arrows = _hat_integrals(cells, pattern, dtype), pattern.arrows
+    weight, slopes = _mean_weights(cells, pattern), np.empty((3, arrows.nnz), dtype)
+    for rows in chunks(len(weight)):
+        starts = arrows.indptr[rows.start : rows.stop + 1]
+        own = slice(starts[0], starts[-1])
+        slopes[:, own] = integrals.take(arrows.data[own], axis=0).T
+        slopes[:, own] *= weight[rows].repeat(np.diff(starts))
+    return slopes
 
 
 def _hat_integrals(cells: Cells, pattern: Pattern, dtype: np.dtype) -> np.ndarray:
@@ -39,7 +51,7 @@ def _hat_integrals(cells: Cells, pattern: Pattern, dtype: np.dtype) -> np.ndarra
     for rows in chunks(len(pattern.cell)):
         terms = cells.hats(rows, cells.size[rows]).astype(dtype)
         corner = pattern.cell[rows].T
-        for side, (i, j) in zip(pattern.side[:, rows], pairs):
+        for side, (i, j) in zip(pattern.side[rows].T, pairs):
             forth = 2 * side.astype(np.intp) + (corner[i] > corner[j])
             # NumPy adds quickly only into vectors, so each axis is added by itself.
             for start, head in ((3 * forth, j), (3 * (forth ^ 1), i)):
@@ -54,7 +66,8 @@ def mesh_normals(cells: Cells, pattern: Pattern) -> np.ndarray:
     if pattern.cell.shape[1] == 4:
         return np.zeros((pattern.arrows.shape[0], 3))
     a, b, c = cells.corners(slice(None)).transpose(1, 0, 2)
-    sums = [pattern.around(axis) for axis in cross(b - a, c - a) * (cells.solid / 2)]
+    by_area = np.where(cells.solid, cross(b - a, c - a) / 2, 0)
+    sums = [pattern.around(axis) for axis in by_area]
     return np.stack(sums, axis=1) * _mean_weights(cells, pattern)[:, None]
 
 
@@ -99,14 +112,11 @@ def _apply(
     for rows in chunks(n, _ENTRIES // k + 1):
         own = slice(rowptr[rows.start], rowptr[min(rows.stop, n)])
         bags = near[own], x, start[:-1][rows] - int(own.start)
-        for axis in range(3):
+        for axis, weight in enumerate(slope[:, own]):
             # These weighted sums of rows are the fastest sparse product in torch.
-            sums = F.embedding_bag(
-                *bags, mode='sum', per_sample_weights=slope[axis, own]
-            )
-            torch.addcmul(
-                sums, total[axis, rows], x[rows], value=-1, out=result[rows, axis]
-            )
+            sums = F.embedding_bag(*bags, mode='sum', per_sample_weights=weight)
+            target = result[rows, axis]
+            torch.addcmul(sums, total[axis, rows], x[rows], value=-1, out=target)
     return out
 
 

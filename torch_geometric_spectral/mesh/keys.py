@@ -11,8 +11,7 @@ import numpy as np
 
 from ..inputs.checksum import scramble
 
-# At most two to this power of numbers are sorted at once, which limits the memory.
-_PLACE_BITS = 22
+_CHUNK = 2**15  # So many keys are packed or unpacked at once, within the cache.
 
 
 def row_hashes(columns: Iterable[np.ndarray]) -> np.ndarray:
@@ -35,32 +34,36 @@ def distinct_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     Each key takes its own place along through the sort, in its lowest bits. If those
     cannot hold every place, the keys are sorted in several runs, which are then merged.
     """
-    bits = min(63 - int(keys.max(initial=0)).bit_length(), _PLACE_BITS)
+    bits = 63 - int(keys.max(initial=1)).bit_length()
     inverse = np.empty(len(keys), np.int32 if len(keys) < 2**30 else np.int64)
     runs = [slice(start, start + 2**bits) for start in range(0, len(keys), 2**bits)]
-    found = []
-    for run in runs:
-        own = keys[run]
-        own <<= bits
-        own |= np.arange(len(own), dtype=np.int32)
-        own.sort()
-        place = own & (2**bits - 1)
-        own >>= bits
-        new = _is_new(own)
-        inverse[run][place] = new.cumsum(dtype=inverse.dtype) - 1
-        found.append(own.compress(new))
-    if len(found) == 1:
-        return found[0], inverse
-    merged = np.concatenate([keys[:0], *found], out=keys[: sum(map(len, found))])
-    merged.sort()
-    merged = merged[_is_new(merged)]
-    for run, own in zip(runs, found):
-        inverse[run] = merged.searchsorted(own)[inverse[run]]
+    found = [_distinct_in_run(keys[run], bits, inverse[run]) for run in runs]
+    merged = np.concatenate([keys[:0], *found])
+    if len(runs) > 1:
+        merged.sort()
+        merged = merged[np.append(True, merged[1:] != merged[:-1])]
+        for run, own in zip(runs, found):
+            position = merged.searchsorted(own).astype(inverse.dtype)
+            inverse[run] = position[inverse[run]]
     return merged, inverse
 
 
-def _is_new(ordered: np.ndarray) -> np.ndarray:
-    """Returns the mask of the sorted numbers that differ from the one before."""
-    new = np.ones(len(ordered), dtype=bool)
-    np.not_equal(ordered[1:], ordered[:-1], out=new[1:])
-    return new
+def _distinct_in_run(keys: np.ndarray, bits: int, inverse: np.ndarray) -> np.ndarray:
+    """Returns the distinct keys, in the memory of ``keys``, and fills ``inverse``. The
+    keys must leave so many ``bits`` unused."""
+    starts = range(0, len(keys), _CHUNK)
+    for start in starts:
+        some = keys[start : start + _CHUNK]
+        some <<= bits
+        some |= np.arange(start, start + len(some))
+    keys.sort()
+    count, last = 0, -1
+    for start in starts:
+        some = keys[start : start + _CHUNK]
+        key, place = some >> bits, some & (2**bits - 1)
+        is_new = np.diff(key, prepend=last) != 0
+        inverse[place] = is_new.cumsum(dtype=inverse.dtype) + (count - 1)
+        new = key.compress(is_new)
+        keys[count : count + len(new)] = new
+        count, last = count + len(new), key[-1]
+    return keys[:count]

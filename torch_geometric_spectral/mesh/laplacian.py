@@ -61,9 +61,10 @@ class Assembled(NamedTuple):
 
 
 class Free(NamedTuple):
-    """What is kept of the matrices once the vertices are fixed."""
+    """The matrices as they are solved, with the fixed vertices cut off."""
 
-    graph: Graph  # The entries of L between free vertices. Fixed ones are isolated.
+    # The entries of L between free vertices, or None once their memory was released.
+    graph: Optional[Graph]
     diagonal: np.ndarray  # The diagonal of L.
     mass: np.ndarray  # The lumped mass, also of the fixed vertices.
     held: np.ndarray  # The mask of the vertices with an edge to or from a fixed vertex.
@@ -96,7 +97,8 @@ class SurfaceLaplacian(Laplacian):
     def pattern(self) -> Pattern:
         """The sides of the cells, between the solved vertices."""
         cell, joined, n = self.cells.cell, self.domain.joined, len(self.domain.fixed)
-        return find_pattern(cell if n == len(joined) else joined[cell], n)
+        cell = cell if n == len(joined) else joined[cell]
+        return find_pattern(cell, self.cells.solid, n)
 
     def whole(self) -> Assembled:
         """Returns L and M on all vertices. One without an edge gets no mass."""
@@ -120,7 +122,10 @@ class SurfaceLaplacian(Laplacian):
 
     @property
     def graph(self) -> Graph:  # type: ignore[override]
-        return self.free.graph
+        """The entries of L between free vertices. Fixed vertices are isolated in it."""
+        while (graph := self.free.graph) is None:
+            del self.free  # It is then assembled again.
+        return graph
 
     def key(self, k: int, dtype: torch.dtype) -> str:
         pos, cell, eps = self.shape
@@ -153,6 +158,8 @@ class SurfaceLaplacian(Laplacian):
         # vertex, where every mode must be zero.
         null = None if self.free.held[nodes].any() else np.ones(len(nodes))
         diagonal = self.free.diagonal[nodes]
+        # The solver needs the memory, and each component has its own entries by now.
+        self.free = self.free._replace(graph=None)
         return Problem.generalised(graph, diagonal, self.mass(nodes), null)
 
     def mass(self, nodes: np.ndarray) -> np.ndarray:

@@ -18,10 +18,10 @@ class Pattern(NamedTuple):
     from its lower vertex to its higher one, and number ``2 s + 1`` leads back."""
 
     cell: np.ndarray  # [F, corners]: the vertices of each cell.
-    side: np.ndarray  # [pairs, F]: the side between each of a cell's ``corner_pairs``.
+    side: np.ndarray  # [F, pairs]: the side between each of a cell's ``corner_pairs``.
     num_sides: int
     # Entry (i, j) is the arrow from i to j. A side may join a vertex to itself, as when
-    # it spans a whole period, and then has no entries.
+    # it spans a whole period, and then has no entries. Nor have those of flat cells.
     arrows: scipy.sparse.csr_array
 
     def around(self, on_cells: np.ndarray) -> np.ndarray:
@@ -38,14 +38,16 @@ class Pattern(NamedTuple):
         return scipy.sparse.csr_array(entries, arrows.shape)
 
 
-def find_pattern(cell: np.ndarray, num_nodes: int) -> Pattern:
+def find_pattern(cell: np.ndarray, solid: np.ndarray, num_nodes: int) -> Pattern:
+    """Numbers the sides of the cells in the mask ``solid``."""
     pairs, n = corner_pairs(cell).T, num_nodes
-    keys = np.empty((len(pairs), len(cell)), np.int64)
+    keys = np.empty((len(cell), len(pairs)), np.int64)
     for rows in chunks(len(cell)):
         corner = cell[rows].T
-        for out, (i, j) in zip(keys[:, rows], pairs):
-            np.multiply(np.minimum(corner[i], corner[j]), n, out=out)
-            out += np.maximum(corner[i], corner[j])
+        for out, (i, j) in zip(keys[rows].T, pairs):
+            ends = corner[i], corner[j]
+            np.add(np.minimum(*ends) * n, np.maximum(*ends), out=out)
+    keys[~solid] = 0  # This is the side from vertex 0 to itself.
     keys, side = distinct_keys(keys.ravel())
 
     starts = keys.searchsorted(np.arange(n + 1) * n).astype(side.dtype)
@@ -62,4 +64,4 @@ def find_pattern(cell: np.ndarray, num_nodes: int) -> Pattern:
     )
     arrows = upper + lower.T
     arrows.data -= 1
-    return Pattern(cell, side.reshape(len(pairs), -1), len(keys), arrows)
+    return Pattern(cell, side.reshape(-1, len(pairs)), len(keys), arrows)

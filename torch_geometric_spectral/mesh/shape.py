@@ -193,9 +193,10 @@ def as_tensor(value: Any, device: torch.device) -> Tensor:
     return value if value.device == device else value.to(device)
 
 
-def read_shape(data: Any) -> Shape:
+def read_shape(data: Any, copy: bool = True) -> Shape:
     """Returns the shape in ``data``, or refuses it. If the data has both ``tetra`` and
-    ``face``, the cells are the tetrahedra."""
+    ``face``, the cells are the tetrahedra. Without ``copy``, the cells may share their
+    memory with the data, so the shape must not outlive the call that reads it."""
     given = getattr(data, 'pos', None)
     pos = as_array(given)
     if pos.dtype.kind not in 'fiu':
@@ -219,7 +220,8 @@ def read_shape(data: Any) -> Shape:
     info = torch.finfo if isinstance(given, Tensor) else np.finfo
     dtype: Any = getattr(given, 'dtype', pos.dtype)
     eps = float(info(dtype).eps) if pos.dtype.kind == 'f' else 0.0
-    return Shape(points, read_cells(data, cell_attribute(data), len(pos)), eps)
+    cell = read_cells(data, cell_attribute(data), len(pos))
+    return Shape(points, cell.copy('F') if copy and cell is not None else cell, eps)
 
 
 def cell_attribute(data: Any) -> str:
@@ -229,7 +231,8 @@ def cell_attribute(data: Any) -> str:
 
 def read_cells(data: Any, name: str, num_nodes: int) -> Optional[np.ndarray]:
     """Returns the attribute ``face`` or ``tetra`` with one row for each cell, or
-    ``None`` if there is no such attribute. It refuses invalid cells."""
+    ``None`` if there is no such attribute. It refuses invalid cells. The result may
+    share its memory with the attribute."""
     if getattr(data, name, None) is None:
         return None
     cell, corners = as_array(getattr(data, name)), _CORNERS[name]
@@ -260,4 +263,4 @@ def read_cells(data: Any, name: str, num_nodes: int) -> Optional[np.ndarray]:
             f'has {num_nodes} vertices. Number them from 0 (OBJ and Gmsh files count '
             f'from 1), or remove the cells that name no vertex.'
         )
-    return cell.T.astype(np.int64, order='F')
+    return cell.T.astype(np.int64, order='F', copy=False)
