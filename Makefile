@@ -2,6 +2,8 @@
 PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
+# The tests run in one process for each core, and in at most four.
+PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal
 BENCHMARKS := $(subst /,.,$(patsubst %/__main__.py,%,$(wildcard benchmarks/*/__main__.py))) \
 	benchmarks.paper.mnist benchmarks.paper.sphere benchmarks.links.recipe
 
@@ -11,10 +13,10 @@ demo: .venv/with-demo
 	$(BIN)/python examples/demo.py
 
 test: .venv/with-test
-	$(BIN)/python -m pytest -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
 test-slow: .venv/with-test
-	$(BIN)/python -m pytest -m slow
+	$(PYTEST) -m slow
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .

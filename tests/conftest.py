@@ -19,6 +19,13 @@ settings.register_profile(
 settings.load_profile('quick')
 
 
+def pytest_configure(config):
+    """Gives each worker of pytest-xdist one thread, since they fill the cores."""
+    if config.getoption('numprocesses', None):
+        for library in ('OMP', 'MKL', 'OPENBLAS'):
+            os.environ[f'{library}_NUM_THREADS'] = '1'
+
+
 @pytest.fixture(autouse=True)
 def fresh_state():
     torch.manual_seed(0)
