@@ -38,7 +38,7 @@ from .transforms.add_mesh_eigenbasis import AddMeshEigenbasis
 from .transforms.add_spectral_encoding import AddSpectralEncoding
 from .transforms.hierarchical_cluster_pool import HierarchicalClusterPool
 
-__version__ = '0.3.0'
+__version__ = '0.4.0'
 
 __all__ = [
     'AddHeatKernelSignature',
