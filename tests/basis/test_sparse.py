@@ -1,6 +1,7 @@
 """The sparse product that a wide float32 signal takes on a batch of small graphs."""
 
 import copy
+from functools import partial
 
 import pytest
 import torch
@@ -98,6 +99,21 @@ def test_the_cache_holds_few_matrices_even_if_batches_return():
     for _, x, graph in batches * 2:
         conv(x, *graph)
     assert sum(kind == 'sparse' for kind, _ in basis_cache._entries) == 4
+
+
+@pytest.mark.parametrize('lead', [(), (1,), (2,)])
+@pytest.mark.parametrize('sizes', [(5, 6, 7), (20, 3)], ids=['small', 'one large'])
+@pytest.mark.parametrize(
+    'make',
+    [SpectralBrunaConv, partial(SpatioSpectralConv, spectral=False)],
+    ids=['spectral', 'local'],
+)
+def test_an_output_may_be_changed_in_place(make, sizes, lead):
+    """torch forbids that for a view that an autograd function has made."""
+    conv, data = make(WIDTH, WIDTH, bias=False), G.union(*map(G.ring, sizes))
+    x = torch.randn(*lead, data.num_nodes, WIDTH, requires_grad=True)
+    outputs = (relu(conv(x, data.edge_index)) for relu in (torch.relu_, torch.relu))
+    assert_close(*(torch.autograd.grad(out.sum(), x) for out in outputs))
 
 
 def test_a_nan_stays_in_its_graph():

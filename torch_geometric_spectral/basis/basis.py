@@ -5,13 +5,14 @@ optional feature, such as learned edge weights or a graph that is spread over se
 processes, is a subclass that overrides a transform. No layer has to know of it.
 """
 
-from typing import NamedTuple, Optional, Union
+from functools import partial
+from typing import NamedTuple, Optional
 
 import torch
 from torch import Tensor
 
 from ..filters import Modes
-from ..tracing import is_eager, without_autocast
+from ..tracing import LinearMap, is_eager, varies, without_autocast
 from .layout import Layout
 from .sparse import SparseModes
 from .stored import StoredBasis
@@ -61,21 +62,28 @@ class Basis:
         columns = x.flatten(1)
         if self.mass is not None:
             columns = columns * self.mass.unsqueeze(1)
-        out = self._fastest(self.duals, columns).transposed_times(columns)
+        out = self._multiply(self.duals, columns, True)
         return out if x.dim() == 2 else out.reshape(out.size(0), *x.shape[1:])
 
     def synthesise(self, coefficients: Tensor) -> Tensor:
         """Returns the signal ``V c`` that has these coefficients."""
-        coefficients = coefficients.to(self.dtype)
-        out = self._fastest(self.vectors, coefficients).times(coefficients)
+        out = self._multiply(
+            self.vectors, coefficients.to(self.dtype).flatten(1), False
+        )
+        if coefficients.dim() > 2:
+            out = out.reshape(out.size(0), *coefficients.shape[1:])
         return out if self.node_dim == 0 else out.movedim(0, self.node_dim).contiguous()
 
-    def _fastest(
-        self, matrix: 'BlockMatrix', x: Tensor
-    ) -> Union['BlockMatrix', SparseModes]:
-        """Returns the matrix, or its sparse copy if that multiplies ``x`` faster."""
-        sparse = self.sparse
-        return sparse if sparse is not None and sparse.suits(x) else matrix
+    def _multiply(self, matrix: 'BlockMatrix', x: Tensor, transposed: bool) -> Tensor:
+        """Multiplies columns by the matrix or its transpose, on the fastest route."""
+        if self.sparse is not None and self.sparse.suits(x):
+            return self.sparse.multiply(x, transposed)
+        *arrays, shapes = matrix
+        if shapes and is_eager() and matrix.main.size(1) > 0 and not varies(*arrays):
+            # Beside a main component, the products move only a few rows. Autograd would
+            # copy the whole signal for each move, and the transposed product does not.
+            return LinearMap.apply(x, partial(_product, shapes), transposed, *arrays)
+        return matrix.transposed_times(x) if transposed else matrix.times(x)
 
     def gradient(self, coefficients: Tensor) -> Tensor:
         """Returns the gradient in space of the signal ``V c``, as ``[N, 3, ..., F]``.
@@ -144,9 +152,9 @@ class BlockMatrix(NamedTuple):
             # A bucket has c components, each padded to r rows and m modes.
             padded = _spread(x, rows, self.blocks.size(0))
             signals = padded.split([c * r for c, r, _ in shapes])
-            for block, signal, (c, r, _) in zip(self._by_bucket(), signals, shapes):
+            for block, signal, (c, r, m) in zip(self._by_bucket(), signals, shapes):
                 product = block.transpose(1, 2).bmm(signal.view(c, r, x.size(1)))
-                parts.append(product.flatten(0, 1))
+                parts.append(product.view(c * m, x.size(1)))
             return torch.cat(parts).index_select(0, self.places)
 
     def times(self, x: Tensor) -> Tensor:
@@ -161,8 +169,8 @@ class BlockMatrix(NamedTuple):
             sizes = [int(main.size(1)), *(c * m for c, _, m in shapes)]
             own, *others = _spread(x, self.places, sum(sizes)).split(sizes)
             parts = [
-                block.bmm(part.view(c, m, x.size(1))).flatten(0, 1)
-                for block, part, (c, _, m) in zip(self._by_bucket(), others, shapes)
+                block.bmm(part.view(c, m, x.size(1))).view(c * r, x.size(1))
+                for block, part, (c, r, m) in zip(self._by_bucket(), others, shapes)
             ]
             nodes, rows = self.target.unbind(0)
             out = torch.cat(parts).index_select(0, rows)
@@ -173,6 +181,17 @@ class BlockMatrix(NamedTuple):
         any numbers, since it is multiplied by zeros or its results are dropped."""
         parts = self.blocks.split([c * r for c, r, _ in self.shapes])
         return [p[:, :m].view(c, r, m) for p, (c, r, m) in zip(parts, self.shapes)]
+
+
+def _product(
+    shapes: list[list[int]], x: Tensor, transposed: bool, *arrays: Tensor
+) -> Tensor:
+    """The products of a ``BlockMatrix``, in the form that ``LinearMap`` takes."""
+    matrix = BlockMatrix._make([*arrays, shapes])
+    if x.dim() > 2:  # 'vmap' adds a dimension.
+        out = _product(shapes, x.flatten(1), transposed, *arrays)
+        return out.unflatten(1, x.shape[1:])
+    return matrix.transposed_times(x) if transposed else matrix.times(x)
 
 
 def lay_out(matrix: Tensor, layout: Layout, dtype: torch.dtype) -> BlockMatrix:

@@ -19,26 +19,20 @@ _MIN_CHANNELS = 32
 
 
 class SparseModes:
-    """Has the two products of a ``BlockMatrix``. ``slots`` is that of the ``Layout``,
-    and ``num_slots`` counts the modes of all components."""
+    """Stands in for the ``BlockMatrix`` of the vectors. ``slots`` is that of the
+    ``Layout``, and ``num_slots`` counts the modes of all components."""
 
     def __init__(self, vectors: Tensor, slots: np.ndarray, num_slots: int) -> None:
         self.vectors, self.slots, self.num_slots = vectors, slots, num_slots
         self._matrices: list[Tensor] = []
 
     def suits(self, x: Tensor) -> bool:
-        """Whether to multiply this signal, which has its nodes or slots first."""
+        """Whether to multiply this signal ``[N, F]``, or these coefficients."""
         if not is_eager() or x.dtype != torch.float32 or varies(self.vectors):
             return False
-        return x.shape[1:].numel() >= _MIN_CHANNELS
+        return x.size(1) >= _MIN_CHANNELS
 
-    def times(self, x: Tensor) -> Tensor:
-        return self._multiply(x, False)
-
-    def transposed_times(self, x: Tensor) -> Tensor:
-        return self._multiply(x, True)
-
-    def _multiply(self, x: Tensor, transposed: bool) -> Tensor:
+    def multiply(self, x: Tensor, transposed: bool) -> Tensor:
         if not self._matrices:
             self._matrices = as_constant(self._find_matrices, self.vectors)
         return LinearMap.apply(x, sparse_product, transposed, *self._matrices)

@@ -302,9 +302,15 @@ def _sparse_polynomial(
 ) -> Tensor:
     """Does ``polynomial`` by the cached matrices, in 32 bits at least."""
     dtype = matrices[2].dtype
-    h, r = h.movedim(node_dim, 0).to(dtype), r.movedim(node_dim, 0).to(dtype)
-    out = _Polynomial.apply(h, gains.to(dtype), r, *matrices)
-    return out.movedim(0, node_dim).contiguous()
+    h, gains, r = h.to(dtype), gains.to(dtype), r.to(dtype)
+    # Even a reshape that changes nothing would make the gradient of h a view, to which
+    # autograd cannot add that of another term in place.
+    if h.dim() == 2:
+        return _Polynomial.apply(h, gains, r, *matrices)
+    h, r = h.movedim(node_dim, 0), r.movedim(node_dim, 0)
+    gains = gains.tile(h.shape[1:-1].numel())  # Further signals count as channels.
+    out = _Polynomial.apply(h.flatten(1), gains, r.flatten(1), *matrices)
+    return out.view(h.shape).movedim(0, node_dim).contiguous()
 
 
 class _Polynomial(torch.autograd.Function):
@@ -312,8 +318,7 @@ class _Polynomial(torch.autograd.Function):
 
     Autograd would allocate a new signal for each sum and product, in both passes. On a
     large graph, that costs more time than the hops themselves. The arguments are ``h``,
-    ``gains``, ``r`` and the ``matrices`` of a ``Hop``. The signals have their nodes
-    first.
+    ``gains``, ``r`` and the ``matrices`` of a ``Hop``. The signals are ``[N, F]``.
     """
 
     @staticmethod
@@ -362,18 +367,17 @@ class _Polynomial(torch.autograd.Function):
         # Each channel is filtered by itself, so the batch becomes further channels.
         size = info.batch_size
         joined = (
-            t.tile(size) if dim is None else t.movedim(dim, -2).flatten(-2)
+            t.tile(size) if dim is None else t.movedim(dim, 1).flatten(1)
             for t, dim in zip(arguments[:3], dims)
         )
         out = _Polynomial.apply(*joined, *arguments[3:])
-        return out.unflatten(-1, [size, -1]), out.dim() - 1
+        return out.unflatten(1, [size, -1]), 1
 
 
 def _channel_products(a: Tensor, b: Tensor) -> Tensor:
-    """Returns the inner product of two signals ``[N, ..., F]`` in each channel."""
-    rows = max(_SLAB_ENTRIES // max(a.shape[1:].numel(), 1), 1)
-    dims = list(range(a.dim() - 1))
-    sums = [(p * q).sum(dims) for p, q in zip(a.split(rows), b.split(rows))]
+    """Returns the inner product of two signals ``[N, F]`` in each channel."""
+    rows = max(_SLAB_ENTRIES // max(a.size(1), 1), 1)
+    sums = [(p * q).sum(0) for p, q in zip(a.split(rows), b.split(rows))]
     return torch.stack(sums).sum(0)
 
 
