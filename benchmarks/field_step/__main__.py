@@ -18,7 +18,7 @@ from torch_geometric_spectral import AddMeshEigenbasis, SpectralUNet, basis_cach
 from . import bare
 
 INPUTS, OUTPUTS = 18, 2  # The plates of benchmarks/fields have so many channels.
-_WARM_UP = 2  # So many first steps are not timed.
+_WARM_UP = 1  # So many first steps are not timed.
 
 
 class Case(NamedTuple):
@@ -31,9 +31,9 @@ class Case(NamedTuple):
 
 _SMALL, _LARGE = (0.05,) * 48, (0.0072, 0.0077, 0.0083, 0.009, 0.0098)
 CASES = {
-    '4 small': Case(_SMALL, 4, 16, 32, 200),
-    '16 small': Case(_SMALL, 16, 16, 32, 80),
-    '4 large': Case(_LARGE, 4, 32, 64, 7),
+    '4 small': Case(_SMALL, 4, 16, 32, 100),
+    '16 small': Case(_SMALL, 16, 16, 32, 30),
+    '4 large': Case(_LARGE, 4, 32, 64, 5),
 }
 NETWORKS: dict[str, Row] = {
     'default': {},
