@@ -116,8 +116,8 @@ def main(argv: Sequence[str] | None = None) -> None:
             if row := run.row(f'{shapes}: {network}', measure, case, options):
                 ms, quartiles = row['ms'], row['quartiles'].values()
                 table.append(
-                    [shapes, network, f'{ms["new"]:.3g} ms']
-                    + [f'{ms[row["peer"]]:.3g} ms, {row["peer"]}']
+                    [shapes, network, f'{ms["new"]:,.1f} ms']
+                    + [f'{ms[row["peer"]]:,.1f} ms, {row["peer"]}']
                     + ['{1:.2f} ({0:.2f} to {2:.2f})'.format(*q) for q in quartiles]
                 )
     header = ['Batch', 'Network', 'Step', 'Bare products', 'Ratio']
