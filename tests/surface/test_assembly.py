@@ -62,6 +62,8 @@ def test_a_volume_matches_all_facets_that_matter(seed):
     one, other = map(cells.hats_at, shared.T)
     folded = {*map(frozenset, shared[(one * other).sum(axis=1) > 0].tolist())}
     assert folded and folded <= {*map(frozenset, pairs.T.tolist())}
+    if cells.solid.all():  # Many of the other facets are then never looked at.
+        assert pairs.shape[1] < 0.8 * len(shared)
 
 
 @pytest.mark.parametrize('mass', ['lumped', 'consistent'])
