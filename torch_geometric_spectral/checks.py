@@ -63,6 +63,17 @@ def check_dtype(dtype: torch.dtype) -> torch.dtype:
     return dtype
 
 
+def check_tol(tol: Any) -> Optional[float]:
+    if tol is None:
+        return None
+    if not (isinstance(tol, numbers.Real) and 1e-6 <= float(tol) <= 0.5):
+        raise ValueError(
+            f"'tol' must be a number from 1e-6 to 0.5, or None for exact modes (got "
+            f"{tol!r:.40}). It is the eigenvalues' relative error, so 2% is tol=0.02."
+        )
+    return float(tol)
+
+
 def check_num_nodes(num_nodes: int) -> None:
     if num_nodes > MAX_NODES:
         raise ValueError(

@@ -77,23 +77,9 @@ def scaling_table(run: Run) -> None:
     print_table(['Grid nodes', 'Seconds', 'Peak GiB'], lines)
 
 
-def start_table(run: Run) -> None:
-    def measure(name: str) -> Row:
-        return solvers.warm_start(problems.task(run, name, K), 1 if run.quick else 3)
-
-    names = ['Grid'] if run.quick else ['PubMed', 'Bunny', 'New York']
-    lines = [
-        [name, f'{row["cold"]:.2g}', f'{row["cold"] / row["warm"]:.2f}×']
-        for name in names
-        if (row := run.row(f'start/{name}', measure, name))
-    ]
-    print_table(['Graph', 'Without a start, s', 'Gain'], lines)
-
-
 def main(run: Run) -> None:
     tuned_table(run, K)
     scaling_table(run)
-    start_table(run)
     family_table(run)
     if not run.quick:
         tuned_table(run, tune.MORE_MODES)

@@ -2,8 +2,6 @@
 
 import functools
 import math
-import statistics
-import time
 
 import numpy as np
 import torch
@@ -11,7 +9,6 @@ from torch_geometric.data import Data
 
 from torch_geometric_spectral import (
     AddLaplacianEigenbasis,
-    basis_cache,
     laplacian_eigenbasis,
     matrix_eigenbasis,
 )
@@ -175,22 +172,6 @@ def against_eigsh(task: Task, cap: float) -> Row:
         else:
             wrong.append(name)
     return row | {'nodes': task.size, 'cap': cap, 'peers': seconds, 'wrong': wrong}
-
-
-def warm_start(task: Task, rounds: int) -> Row:
-    """One edge in a thousand has halved its weight since the start was solved."""
-    start, (row, col) = ours(task), task.edges
-    lots = np.random.default_rng(0).random(task.size)
-    changed = (lots[row] + lots[col]) % 1 < 1e-3
-    task = task._replace(weights=np.where(changed, 0.5, 1).astype(np.float32))
-    seconds: dict[str, list[float]] = {'cold': [], 'warm': []}
-    for _ in range(rounds):
-        for name, options in ('cold', {}), ('warm', {'start': start}):
-            basis_cache.clear()
-            begin = time.perf_counter()
-            ours(task, **options)
-            seconds[name].append(time.perf_counter() - begin)
-    return {name: statistics.median(times) for name, times in seconds.items()}
 
 
 def _plain_values(data: Data) -> torch.Tensor:

@@ -10,7 +10,6 @@ from tests import graphs as G
 from torch_geometric_spectral.inputs.graph import coalesce
 from torch_geometric_spectral.solve import sparse, spectra
 from torch_geometric_spectral.solve.problem import Problem
-from torch_geometric_spectral.solve.start import band_from_start
 
 HOST = torch.device('cpu')
 N = 18 * 11
@@ -111,28 +110,6 @@ def test_a_mass_matrix(null, method):
     )
     np.testing.assert_allclose(vectors.T @ mass @ vectors, np.eye(12), atol=1e-5)
     np.testing.assert_allclose(GRID @ vectors, mass @ vectors * values, atol=1e-4)
-
-
-@pytest.mark.parametrize(
-    'kind', ['exact', 'lacks a mode', 'too high', 'noise', 'NaN', 'zero']
-)
-def test_a_start_changes_no_result(kind, always_sparse):
-    exact, modes = scipy.linalg.eigh(GRID, np.diag(MASS))
-    start = {
-        'exact': modes[:, :12],
-        'lacks a mode': np.delete(modes[:, :14], 11, axis=1),
-        'too high': modes[:, -12:],
-        'noise': np.random.default_rng(0).normal(size=(N, 12)),
-        'NaN': np.full((N, 12), np.nan),
-        'zero': np.zeros((N, 12)),
-    }[kind]
-    given = problem(GRID, np.ones(N))
-    (found,) = spectra.spectra([given], 12, torch.float32, HOST, [start])
-    np.testing.assert_allclose(found.values, exact[:12], 1e-5, 1e-12)
-    band = band_from_start(given, start, 12)
-    if kind == 'exact':
-        assert band.top * given.unit == pytest.approx(exact[11])
-    assert (band is None) == (kind in ('noise', 'NaN', 'zero'))
 
 
 def test_the_preconditioner_inverts_the_shifted_matrix():

@@ -1,13 +1,15 @@
 """Computes a basis: splits the graph, solves each component, and packs the results.
 
-``build_basis`` takes these three steps. ``cache.py`` and ``start.py`` have their own
-versions of it, which differ in the second step and share ``pack``.
+``build_basis`` takes these three steps. ``cache.py`` has its own version of it, which
+differs in the second step and shares ``pack``.
 """
 
 from collections.abc import Sequence
+from typing import Optional
 
 import numpy as np
 import torch
+import xxhash
 
 from ..checks import check_basis_size
 from ..inputs.components import Components, find_components
@@ -15,7 +17,7 @@ from ..laplacians.laplacian import Laplacian
 from ..solve.blocks import NUMPY_TYPE
 from ..solve.problem import Spectrum
 from ..solve.spectra import spectra
-from .stamp import make_stamp
+from .stamp import make_stamp, record_tol
 from .stored import KEYS, BasisDict
 
 # In float32, the top of a band must lie in this range. Above it the eigenvalues could
@@ -24,14 +26,32 @@ _FLOAT32_BAND = (1e-33, 1e38)
 
 
 def build_basis(
-    laplacian: Laplacian, k: int, dtype: torch.dtype, device: torch.device
+    laplacian: Laplacian,
+    k: int,
+    dtype: torch.dtype,
+    device: torch.device,
+    tol: Optional[float] = None,
 ) -> BasisDict:
-    """Returns the ``k`` lowest modes of each component. The solve runs on ``device``,
-    and the result lies on the host."""
+    """Returns the ``k`` lowest modes of each component, whose eigenvalues may have the
+    relative error ``tol``. The solve runs on ``device``, and the result lies on the
+    host."""
     check_basis_size(laplacian.graph.num_nodes, k)
     components = find_components(laplacian.graph)
     problems = [laplacian.problem(component) for component in components.with_edges]
-    return pack(laplacian, components, spectra(problems, k, dtype, device), k, dtype)
+    solved = spectra(problems, k, dtype, device, tol=tol)
+    del problems  # They are as large as the basis, whose arrays are made next.
+    basis = pack(laplacian, components, solved, k, dtype)
+    if tol is not None:
+        record_tol(basis['stamp'].numpy(), tol)
+    return basis
+
+
+def basis_key(
+    laplacian: Laplacian, k: int, dtype: torch.dtype, tol: Optional[float]
+) -> str:
+    """Returns the name under which the caches keep the result of ``build_basis``."""
+    key = laplacian.key(k, dtype)
+    return key if tol is None else xxhash.xxh3_128_hexdigest(f'{key} {tol!r}'.encode())
 
 
 def pack(

@@ -21,7 +21,7 @@ from safetensors.torch import save
 
 from ..devices import to_device
 from ..laplacians.laplacian import Laplacian
-from .compute import build_basis
+from .compute import basis_key, build_basis
 from .stamp import check_format, read_stamp
 from .stored import BasisDict, read_basis
 
@@ -43,13 +43,15 @@ def load_or_build(
     dtype: torch.dtype,
     device: torch.device,
     cache_dir: Optional[str],
+    tol: Optional[float] = None,
 ) -> BasisDict:
     """Reads the basis from ``cache_dir``, or else builds it and stores it there. Unlike
     the result of ``build_basis``, it lies on ``device``."""
     if cache_dir is None:
-        return to_device(build_basis(laplacian, k, dtype, device), device)
+        return to_device(build_basis(laplacian, k, dtype, device, tol), device)
 
-    path = Path(cache_dir).expanduser() / f'{laplacian.key(k, dtype)}.safetensors'
+    name = basis_key(laplacian, k, dtype, tol)
+    path = Path(cache_dir).expanduser() / f'{name}.safetensors'
     # Most calls find the entry, and need no lock. A damaged one is reported below.
     with contextlib.suppress(Damaged):
         if (basis := _read_sound(path, laplacian)) is not None:
@@ -65,7 +67,7 @@ def load_or_build(
                 f'computed again.',
                 stacklevel=2,
             )
-        basis = build_basis(laplacian, k, dtype, device)
+        basis = build_basis(laplacian, k, dtype, device, tol)
         write_entry(path, basis)
         return to_device(basis, device)
 

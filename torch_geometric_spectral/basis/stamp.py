@@ -4,6 +4,7 @@ A stamp is one row of five integers for each graph, so PyG's batching stacks sta
 a table. Stored data depends on its columns, which ``docs/storage.md`` lists.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, Optional
@@ -19,9 +20,10 @@ from ..laplacians.laplacian import Flag
 from ..tracing import to_numpy
 
 FORMAT = 3  # This release writes this format, and reads every earlier one too.
-# The fourth column holds two numbers: ``Stamp.option`` in its low 48 bits, and
-# ``Stamp.flags`` in the bits above them.
-FLAG_SHIFT = 48
+# The fourth column holds three numbers: ``Stamp.option`` in its low 48 bits,
+# ``Stamp.flags`` in the next 8, and above them a code for ``Stamp.tol``. The code is 0
+# for exact modes, and 10 e + d for the tolerance d / 10^e.
+FLAG_SHIFT, _TOL_SHIFT = 48, 56
 
 
 class Stamp(NamedTuple):
@@ -34,6 +36,12 @@ class Stamp(NamedTuple):
     option: np.ndarray  # A basis's ``Kind``, or a level's number of edges.
     flags: np.ndarray  # The bits of ``Flag``.
     checksum: np.ndarray  # The checksum of the edges, or of a mesh's cells.
+    code: np.ndarray  # The code of the tolerance.
+
+    @property
+    def tol(self) -> np.ndarray:
+        """The tolerance of the solve, rounded up to one digit, or 0 for none."""
+        return self.code % 10 / 10.0 ** (self.code // 10)
 
 
 def make_stamp(
@@ -44,12 +52,21 @@ def make_stamp(
     return np.array([row], dtype=np.int64)
 
 
+def record_tol(stamp: np.ndarray, tol: float) -> None:
+    """Notes in the stamp that the eigenvalues may have this relative error."""
+    mantissa, exponent = f'{tol:e}'.split('e')
+    # A digit that is rounded up to 10 is a 1 in the next place.
+    carry, digit = divmod(math.ceil(float(mantissa)), 10)
+    stamp[:, 3] += (10 * (-int(exponent) - carry) + digit + carry) << _TOL_SHIFT
+
+
 def read_stamp(stamp: Tensor, what: str = 'The eigenbasis') -> Stamp:
     """Copies a stamp to the host. ``what`` names its owner in an error message."""
     version, nodes, parts, option, checksum = to_numpy(stamp).T
     check_format(int(version.max()), what)
+    code, option = np.divmod(option, 1 << _TOL_SHIFT)
     flags, option = np.divmod(option, 1 << FLAG_SHIFT)
-    return Stamp(version, nodes, parts, option, flags, checksum)
+    return Stamp(version, nodes, parts, option, flags, checksum, code)
 
 
 def check_format(version: int, what: str) -> None:

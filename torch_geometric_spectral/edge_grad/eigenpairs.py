@@ -6,9 +6,8 @@ and ``resolvent.py`` accounts for the rest without computing them.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple, Optional
+from typing import NamedTuple
 
-import numpy as np
 import torch
 
 from ..basis.basis import Basis
@@ -57,28 +56,17 @@ class Decomposition:
 
 
 def decompose(
-    graph: LearnedGraph,
-    k: int,
-    dtype: torch.dtype,
-    device: torch.device,
-    start: Optional[Decomposition],
+    graph: LearnedGraph, k: int, dtype: torch.dtype, device: torch.device
 ) -> Decomposition:
-    """Solves for the basis that a layer would get for signals of this ``dtype``. The
-    solver starts from the modes of ``start``, such as the last training step's."""
+    """Solves for the basis that a layer would get for signals of this ``dtype``."""
     check_basis_size(graph.laplacian.graph.num_nodes, k)
     options = torch.promote_types(dtype, torch.float32), device
-    earlier = {
-        (component.label, problem.size): known.vectors
-        for component, problem, known, _ in (start.components if start else [])
-    }
     components, found = find_components(graph.laplacian.graph), []
     problems = {c.label: graph.laplacian.problem(c) for c in components.with_edges}
     small = _solve_small(problems, *options)
     for component, (c, problem) in zip(components.with_edges, problems.items()):
         if (known := small.get(c)) is None:
-            known = solve_with_spare(
-                problem, k, *options, earlier.get((c, problem.size))
-            )
+            known = solve_with_spare(problem, k, *options)
         if (count := len(known.values)) > k:
             count = int(whole_eigenspaces(known.values, k))
             # The mode of the eigenvalue 0 is kept even if the next is tied with it.
@@ -93,15 +81,11 @@ def decompose(
 
 
 def solve_with_spare(
-    problem: Problem,
-    k: int,
-    dtype: torch.dtype,
-    device: torch.device,
-    start: Optional[np.ndarray] = None,
+    problem: Problem, k: int, dtype: torch.dtype, device: torch.device
 ) -> Spectrum:
     """Returns the ``k`` lowest modes, followed by at least one whole eigenspace."""
     size = problem.size if problem.size <= _SMALL else k + _SPARE
-    (known,) = spectra([problem], size, dtype, device, starts=[start])
+    (known,) = spectra([problem], size, dtype, device)
     if known.cutoff and len(known.values) <= k:
         (known,) = spectra([problem], _RETRY * (k + _SPARE), dtype, device)
     return known

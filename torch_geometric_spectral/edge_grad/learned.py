@@ -28,8 +28,7 @@ _NOT_COMPILED = (
 
 # These are the decompositions that the cache or an unfinished backward pass still
 # holds. Gradient checkpointing calls a layer a second time, and finds its first vectors
-# here, whose signs another solve might change. A solve for new weights starts from the
-# latest decomposition of the same edges.
+# here, whose signs another solve might change.
 _in_use: weakref.WeakValueDictionary[tuple, Decomposition] = (
     weakref.WeakValueDictionary()
 )
@@ -140,18 +139,13 @@ def _decompose(
     device: torch.device,
 ) -> Decomposition:
     """Solves for these weights, unless another layer has done so in this step."""
-    # The key has two halves, so that we can find the same graph with other weights.
-    graph = digest(ends), num_nodes, options, k, dtype, device
-    weights = digest(weight)
+    key = digest(ends), digest(weight), num_nodes, options, k, dtype, device
 
     def make() -> Decomposition:
         basis_cache.expect_new_graphs()  # The cache must not warn about its misses.
-        earlier = {key[1]: one for key, one in list(_in_use.items()) if key[0] == graph}
-        if weights not in earlier:
-            start = next(reversed(earlier.values()), None)
+        if (found := _in_use.get(key)) is None:
             copy = copy_graph(ends, weight, num_nodes, options)
-            earlier[weights] = decompose(copy, k, dtype, device, start)
-            _in_use[graph, weights] = earlier[weights]
-        return earlier[weights]
+            _in_use[key] = found = decompose(copy, k, dtype, device)
+        return found
 
-    return basis_cache.remember('learned', (graph, weights), make, keep=1)
+    return basis_cache.remember('learned', key, make, keep=1)

@@ -6,7 +6,6 @@ import torch
 from torch_geometric.typing import Adj, OptTensor
 
 from ..basis.compute import build_basis
-from ..basis.start import build_from_start
 from ..basis.stored import BasisDict
 from ..checks import positive_int
 from ..devices import to_device
@@ -24,7 +23,6 @@ def laplacian_eigenbasis(
     dtype: torch.dtype = torch.float32,
     symmetrize: bool = False,
     regularization: float = 0.0,
-    start: Optional[BasisDict] = None,
 ) -> BasisDict:
     r"""Computes the lowest eigenpairs of the Laplacian of each connected
     component of an undirected graph.
@@ -53,10 +51,6 @@ def laplacian_eigenbasis(
         regularization (float, optional): A number that is added to each degree in
             :obj:`"sym"`, so that the lowest modes do not settle on small, loosely
             attached parts of a sparse graph. (default: :obj:`0.0`)
-        start (dict, optional): The basis of an earlier version of this graph, to speed
-            up the solve. Edges may have changed since, and nodes may have been
-            appended. A poor start costs time, never accuracy.
-            (default: :obj:`None`)
 
     Returns:
         A dictionary of tensors on the device of :obj:`edge_index`. For :math:`N`
@@ -76,6 +70,4 @@ def laplacian_eigenbasis(
     edge_index, edge_weight, n = read_edges(edge_index, edge_weight, num_nodes, k)
     laplacian = GraphLaplacian.from_edges(edge_index, edge_weight, n, options)
     device = edge_index.device
-    if start is None:
-        return to_device(build_basis(laplacian, k, dtype, device), device)
-    return to_device(build_from_start(start, laplacian, k, dtype, device), device)
+    return to_device(build_basis(laplacian, k, dtype, device), device)

@@ -1,6 +1,6 @@
 """Computes the eigenbasis of a stiffness and a mass matrix that the user assembled."""
 
-from typing import Any
+from typing import Any, Optional
 
 import numpy as np
 import scipy.sparse
@@ -10,13 +10,18 @@ from torch_geometric.typing import SparseTensor
 
 from ..basis.compute import build_basis
 from ..basis.stored import BasisDict
-from ..checks import check_basis_size, check_dtype, positive_int
+from ..checks import check_basis_size, check_dtype, check_tol, positive_int
 from ..devices import to_device
 from ..laplacians.matrix import MatrixLaplacian, check_fixed_rows
 
 
 def matrix_eigenbasis(
-    stiffness: Any, mass: Any = None, k: int = 64, *, dtype: torch.dtype = torch.float32
+    stiffness: Any,
+    mass: Any = None,
+    k: int = 64,
+    *,
+    dtype: torch.dtype = torch.float32,
+    tol: Optional[float] = None,
 ) -> BasisDict:
     r"""Computes the lowest solutions of :math:`\mathbf{L} \mathbf{v} = \lambda
     \mathbf{M} \mathbf{v}` for each connected component of your own operator, such as
@@ -40,6 +45,10 @@ def matrix_eigenbasis(
             (default: :obj:`64`)
         dtype (torch.dtype, optional): :obj:`torch.float32` or
             :obj:`torch.float64`. (default: :obj:`torch.float32`)
+        tol (float, optional): A relative error that the eigenvalues may have instead,
+            such as :obj:`0.02`. A large matrix that resembles a mesh's Laplacian is
+            then solved several times as fast (see :doc:`/solver`).
+            (default: :obj:`None`)
 
     Returns:
         The entries of :func:`laplacian_eigenbasis`, and :obj:`"mass"` :math:`(N)`.
@@ -53,7 +62,7 @@ def matrix_eigenbasis(
         >>> matrix_eigenbasis(stiffness, torch.tensor([0.5, 0.5]), k=2)['values']
         tensor([[2., 6.]])
     """
-    k, dtype = positive_int('k', k), check_dtype(dtype)
+    k, dtype, tol = positive_int('k', k), check_dtype(dtype), check_tol(tol)
     if isinstance(stiffness, SparseTensor):
         stiffness = stiffness.to_torch_sparse_coo_tensor()
     device = stiffness.device if isinstance(stiffness, Tensor) else torch.device('cpu')
@@ -63,7 +72,7 @@ def matrix_eigenbasis(
     check_fixed_rows(matrix, mass)
     laplacian = MatrixLaplacian(matrix, mass, eps)
     _check_range(laplacian, dtype)
-    return to_device(build_basis(laplacian, k, dtype, device), device)
+    return to_device(build_basis(laplacian, k, dtype, device, tol), device)
 
 
 def _read_stiffness(stiffness: Any, k: int) -> tuple[scipy.sparse.csr_array, float]:

@@ -17,6 +17,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 
 from ..basis.cache import basis_cache, fingerprints
+from ..basis.compute import basis_key
 from ..basis.disk import load_or_build
 from ..basis.layout import starts
 from ..basis.stamp import Stamp, read_stamp
@@ -46,14 +47,15 @@ def mesh_eigenbasis(
     dtype: torch.dtype,
     device: torch.device,
     cache_dir: Optional[str],
+    tol: Optional[float],
 ) -> BasisDict:
     """Returns the basis of this Laplacian, from a cache or from the solver."""
     domain = laplacian.domain
-    load = partial(load_or_build, laplacian, k, dtype, device, cache_dir)
+    load = partial(load_or_build, laplacian, k, dtype, device, cache_dir, tol)
     if cache_dir is not None or len(domain.vertex) * k > _REMEMBERED:
         basis = load()
     else:
-        options = laplacian.key(k, dtype), device
+        options = basis_key(laplacian, k, dtype, tol), device
         shared = basis_cache.remember('surface', options, load, keep=64)
         # The user gets a copy, so that changing it in place cannot harm the cache.
         basis = {key: tensor.clone() for key, tensor in shared.items()}

@@ -5,7 +5,8 @@ The input is a ``Problem``, the matrix of one connected component, and the outpu
 
 Start reading at ``spectra``. It sends small components to ``dense``. For a large one,
 ``sparse`` chooses a filter (``polynomial`` or ``inverse``), ``rounds`` runs ``lanczos``
-on that filter, and ``check`` tests the result.
+on that filter, and ``check`` tests the result. Large volumes go to ``multigrid``
+instead, and so do large surfaces whose eigenvalues may be approximate.
 
 These words have one meaning throughout:
 

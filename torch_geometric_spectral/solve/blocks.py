@@ -5,7 +5,7 @@ depends on how the long sums in them are rounded. Both concerns are handled here
 """
 
 import warnings
-from typing import Any
+from typing import Any, Optional
 
 import numpy as np
 import scipy.sparse
@@ -67,6 +67,19 @@ def inverse_order(order: np.ndarray) -> np.ndarray:
     return position
 
 
+def reordered(
+    matrix: scipy.sparse.csr_array, order: np.ndarray
+) -> scipy.sparse.csr_array:
+    """Returns a symmetric matrix with its rows and columns in the given ``order``.
+
+    Torch needs the entries of each row sorted by column. Reading the rows as columns
+    and converting them back sorts them, and does not change a symmetric matrix.
+    """
+    rows, position = matrix[order], inverse_order(order)
+    entries = rows.data, position[rows.indices], rows.indptr
+    return scipy.sparse.csc_array(entries, matrix.shape).tocsr()
+
+
 def gram(x: Tensor, y: Tensor) -> Tensor:
     """Returns ``x' y``, the inner products of all pairs of columns, on the host.
 
@@ -94,6 +107,7 @@ class SparseMatrix:
         # torch's sparse tensors need the columns of each row in ascending order.
         matrix = matrix if matrix.has_sorted_indices else matrix.sorted_indices()
         self.arrays, self.tensor = csr_tensors(matrix, dtype, device), None
+        self._starts = matrix.indptr
         if device.type != 'cpu' or torch.backends.mkl.is_available():
             with warnings.catch_warnings():
                 warnings.filterwarnings('ignore', 'Sparse (CSR|invariant)')
@@ -101,9 +115,14 @@ class SparseMatrix:
                     *self.arrays, matrix.shape, device=device, check_invariants=False
                 )
 
-    def times(self, x: Tensor) -> Tensor:
-        """Returns ``A x``, without a gradient, for a contiguous block ``x``."""
+    def times(self, x: Tensor, rows: Optional[slice] = None) -> Tensor:
+        """Returns ``A x``, or some consecutive ``rows`` of it, without a gradient, for
+        a contiguous block ``x``."""
         rowptr, col, value = self.arrays
+        if rows is not None:
+            entries = slice(*self._starts[[rows.start, rows.stop]])
+            rowptr = rowptr[rows.start : rows.stop + 1] - entries.start
+            col, value = col[entries], value[entries]
         if x.numel() == 0:
             return x.new_zeros(len(rowptr) - 1, x.size(1))
         return F.embedding_bag(
@@ -114,6 +133,11 @@ class SparseMatrix:
             per_sample_weights=value,
             include_last_offset=True,
         )
+
+    def product(self, x: Tensor) -> Tensor:
+        """Returns ``A x`` as a new block."""
+        out = empty((len(self._starts) - 1, x.size(1)), x.dtype, x.device)
+        return self.add_product(x, out.zero_())
 
     def add_product(self, x: Tensor, out: Tensor, alpha: float = 1.0) -> Tensor:
         """Adds ``alpha A x`` to ``out`` in place, and returns ``out``."""

@@ -21,7 +21,7 @@ from .problem import NeedsFloat64
 # where relative accuracy is asked for.
 _VALUE = 3e-5
 _RESIDUAL = 10  # A residual may be this many times the iteration's tolerance.
-_OVERLAP = 7e-6  # The inner product of two eigenvectors may be off by this much.
+OVERLAP = 7e-6  # The inner product of two eigenvectors may be off by this much.
 # A vector's entries may be off by this many rounding errors. The matrix multiplies
 # those errors by up to its largest eigenvalue, so even a good vector has a residual
 # that large.
@@ -52,7 +52,7 @@ def checked_values(
     # Products of narrow blocks round too much in float32, so those are made in float64.
     wide = vectors if vectors.size(1) >= blocks.LANES else vectors.double()
     overlap = operator.gram(wide, operator.dual(wide)).numpy()
-    if not np.abs(overlap - np.eye(len(overlap))).max() <= _OVERLAP:
+    if not np.abs(overlap - np.eye(len(overlap))).max() <= OVERLAP:
         raise NeedsFloat64(_FAILED)
 
     matrix, device = operator.shifted(0, 1, torch.float64), vectors.device

@@ -25,6 +25,7 @@ def conjugate_gradients(
     precondition: Callable[[Tensor], Tensor] = lambda r: r,
     project: Optional[Callable[[Tensor], Tensor]] = None,
     period: int = 1,
+    absolute: bool = False,
 ) -> int:
     """Writes the solution of ``A x = b`` into ``out``, and returns the number of steps.
 
@@ -44,6 +45,7 @@ def conjugate_gradients(
             projects on that subspace. Without it, ``A`` has to be positive definite
             everywhere, and a step that shows the opposite raises ``Indefinite``.
         period: The number of steps from one projection to the next.
+        absolute: Whether ``tolerance`` is the residual's norm itself, not a factor.
     """
     buffer, terms = torch.empty_like(b), torch.empty_like(b)
 
@@ -55,7 +57,7 @@ def conjugate_gradients(
     x, r = out.zero_(), b
     p = precondition(r).clone()
     rz = dot(r, p)
-    goal = rz.abs() * tolerance**2
+    goal = tolerance**2 * (1 if absolute else rz.abs())
     for step in range(max_steps):  # 2. Repeat until all columns have converged.
         active = rz > goal
         if not active.any():

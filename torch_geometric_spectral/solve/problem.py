@@ -123,6 +123,12 @@ class Problem(NamedTuple):
         """The number of nodes."""
         return len(self.diagonal)
 
+    def flat(self) -> np.ndarray:
+        """Returns the positive vector that stands for a constant function."""
+        if self.null is not None:
+            return self.null
+        return np.ones(self.size) if self.mass is None else np.sqrt(self.mass)
+
     def upper_bound(self) -> float:
         """Returns a number that no eigenvalue of ``A`` exceeds, by Gershgorin's theorem
         unless a ``bound`` was given."""

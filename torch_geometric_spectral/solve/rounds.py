@@ -25,7 +25,7 @@ from .problem import OUTLIER, BandLost, Indefinite, NeedsFloat64, SolverError
 # A band cannot be told from zero if its top is below this share of `Operator.scale`.
 RESOLVED = 1e-12
 # The iteration aims at residuals of this share of the band's width.
-_TOLERANCE = {torch.float32: 1e-4, torch.float64: 1e-8}
+TOLERANCE = {torch.float32: 1e-4, torch.float64: 1e-8}
 _MAX_ROUNDS = 30  # The solver gives up after this many rounds.
 
 # A function of this type makes each round's filter. It takes the previous round's
@@ -84,10 +84,10 @@ def lowest_pairs(
         and blocks.float32_keeps_digits(operator.device)
     ):
         try:
-            return solve(dtype, _TOLERANCE[dtype])
+            return solve(dtype, TOLERANCE[dtype])
         except NeedsFloat64:
             pass
-    return solve(torch.float64, _TOLERANCE[torch.float64 if relative else dtype])
+    return solve(torch.float64, TOLERANCE[torch.float64 if relative else dtype])
 
 
 def _rounds(
@@ -123,7 +123,7 @@ def _rounds(
         if abs(band.top) < RESOLVED * operator.scale:
             raise BandLost
         # No known eigenvalue should lie above the lowest new one, up to the tolerance.
-        slack = _TOLERANCE[torch.float32] * abs(band.top)
+        slack = TOLERANCE[torch.float32] * abs(band.top)
         ceiling = max(values.min(initial=math.inf) + slack, 0)
         if known.values.max(initial=0) > ceiling:
             # An earlier round skipped a mode, so it may have skipped others. The pairs

@@ -32,8 +32,7 @@ from .operator import LocalOperator
 from .polynomial import PolynomialFit, best_degree
 from .problem import OUTLIER, BandLost, Indefinite, Pairs, Problem, SolverError, typical
 from .refine import refine
-from .rounds import RESOLVED, block_width, lowest_pairs
-from .start import band_from_start
+from .rounds import RESOLVED, lowest_pairs
 from .weak_links import weak_link_bound
 
 # A band is narrow if its top is below this share of the highest eigenvalue. On a thin
@@ -66,19 +65,9 @@ class Method(enum.Enum):
 
 
 class SparseSolver:
-    """Finds the lowest ``num`` eigenpairs of a problem, with products on ``device``.
+    """Finds the lowest ``num`` eigenpairs of a problem, with products on ``device``."""
 
-    ``start`` may hold approximate eigenvectors as columns. They serve only to estimate
-    where the band lies.
-    """
-
-    def __init__(
-        self,
-        problem: Problem,
-        num: int,
-        device: torch.device,
-        start: Optional[np.ndarray] = None,
-    ) -> None:
+    def __init__(self, problem: Problem, num: int, device: torch.device) -> None:
         self.problem, self.num = problem, num
         matrix, scale = problem.to_scipy(), typical(problem.diagonal)
         if problem.diagonal.min() < 0 or scale == 0:
@@ -92,9 +81,11 @@ class SparseSolver:
         order, levels = sweep(matrix)
         self.is_thin = is_thin(matrix, levels)
         self.order = order = order if self.is_thin else _balanced(order, matrix)
-        metric = None if problem.metric is None else _reordered(problem.metric, order)
+        metric = (
+            None if problem.metric is None else blocks.reordered(problem.metric, order)
+        )
         self.operator = operator = LocalOperator(
-            _reordered(matrix, order), metric, problem.upper_bound(), device
+            blocks.reordered(matrix, order), metric, problem.upper_bound(), device
         )
         operator.scale, operator.least = scale, problem.least_value()
         self.null = torch.from_numpy(np.empty((problem.size, 0))).to(device)
@@ -112,11 +103,6 @@ class SparseSolver:
         mean = problem.diagonal.clip(max=OUTLIER**0.5 * scale).mean()
         self.has_hubs = problem.diagonal.max() > _HUB * mean
         self.polynomial = PolynomialFit(operator, self.null, num)
-        self.first_band = None
-        if start is not None:
-            self.first_band = band_from_start(
-                problem, start, num + block_width(num) // 2
-            )
         self.methods = set(Method)  # These are the methods that are not yet ruled out.
         self.method: Optional[Method] = None  # This is the latest round's method.
         if metric is not None or operator.bound > OUTLIER * scale:
@@ -143,11 +129,6 @@ class SparseSolver:
                 )
                 break
             except SolverError as error:
-                # The band that was estimated from `start` may have misled the method,
-                # so try again without that estimate before ruling the method out.
-                if self.first_band is not None:
-                    self.first_band = None
-                    continue
                 self.methods -= {self.method}
                 if isinstance(error, BandLost) or not self.methods:
                     raise
@@ -166,7 +147,6 @@ class SparseSolver:
 
     def _fit(self, band: Optional[Band], known: Known) -> Filter:
         """Chooses the method for the next round, and returns its filter."""
-        band = band or self.first_band
         self.method = self._choose(band, known)
         if self.method is Method.POLYNOMIAL:
             return self.polynomial(band, known)
@@ -258,19 +238,6 @@ def shifted_inverse(
     if fill_work(matrix) > _CHEAP_DEGREE * _WORK_PER_DEGREE * matrix.nnz:
         return None
     return LDL(matrix, dtype, device).solve
-
-
-def _reordered(
-    matrix: scipy.sparse.csr_array, order: np.ndarray
-) -> scipy.sparse.csr_array:
-    """Returns a symmetric matrix with its rows and columns in the given ``order``.
-
-    Torch needs the entries of each row sorted by column. Reading the rows as columns
-    and converting them back sorts them, and does not change a symmetric matrix.
-    """
-    rows, position = matrix[order], blocks.inverse_order(order)
-    entries = rows.data, position[rows.indices], rows.indptr
-    return scipy.sparse.csc_array(entries, matrix.shape).tocsr()
 
 
 def _balanced(order: np.ndarray, matrix: scipy.sparse.csr_array) -> np.ndarray:

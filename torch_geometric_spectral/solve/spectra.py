@@ -11,7 +11,7 @@ import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Optional
 
 import numpy as np
@@ -20,6 +20,7 @@ from tqdm import tqdm
 
 from .blocks import GOLDEN, HOST
 from .dense import solve_dense
+from .multigrid import multigrid_pays, solve_by_multigrid
 from .problem import BandLost, Indefinite, Pairs, Problem, SolverError, Spectrum
 from .sparse import SparseSolver
 from .threads import blas_threads
@@ -36,6 +37,7 @@ _MAX_DENSE_SIZE = 16_384
 _MAX_MODES = 4096
 # Small matrices of one size are solved in batches of up to this many entries.
 _BATCH_ENTRIES = 2**22
+_EXACT = 1e-4  # An exact solve has at most this relative error in the eigenvalues.
 _SLOW_SIZE = 200_000  # From this many nodes on, a factorisation takes seconds.
 _SLOW_DENSE_SIZE = 2500  # From this many nodes on, a dense solve takes seconds.
 
@@ -63,8 +65,8 @@ def spectra(
     k: int,
     dtype: torch.dtype,
     device: torch.device,
-    starts: Optional[Sequence[Optional[np.ndarray]]] = None,
     *,
+    tol: Optional[float] = None,
     whole: bool = True,
 ) -> list[Spectrum]:
     """Returns the spectrum of each problem, with at most ``k`` modes.
@@ -76,8 +78,7 @@ def spectra(
             solver always returns float64.
         device: Where the sparse solver multiplies, if it is a CUDA device. All results
             are on the host.
-        starts: For each problem, None or approximate eigenvectors as columns, in
-            ascending order. A poor start costs time, but never accuracy.
+        tol: The relative error that the eigenvalues may have, or None for exact modes.
         whole: Whether to drop an eigenspace that ``k`` would cut.
     """
     out = {}
@@ -97,10 +98,9 @@ def spectra(
             step = max(1, _BATCH_ENTRIES // n**2) if _is_dense(n, k) else 1
             for first in range(0, len(members), step):
                 batch = members[first : first + step]
-                start = starts[batch[0]] if starts else None
                 report = functools.partial(advance, done, n)
                 pairs = _solve(
-                    [problems[i] for i in batch], k, dtype, device, start, report
+                    [problems[i] for i in batch], k, dtype, device, tol, report
                 )
                 for i, (values, vectors) in zip(batch, pairs):
                     out[i] = _spectrum(problems[i], values, vectors, k, whole)
@@ -119,7 +119,7 @@ def _solve(
     k: int,
     dtype: torch.dtype,
     device: torch.device,
-    start: Optional[np.ndarray],
+    tol: Optional[float],
     report: Callable[[float], None],
 ) -> list[Pairs]:
     """Returns the lowest ``k + 1`` eigenpairs of each problem.
@@ -135,8 +135,9 @@ def _solve(
             device = device if device.type == 'cuda' else HOST
             try:
                 with torch.autocast(device.type, enabled=False), blas_threads(1):
-                    solver = SparseSolver(problems[0], k + 1, device, start)
-                    return [solver.solve(dtype, report)]
+                    return [
+                        _solve_large(problems[0], k + 1, dtype, device, tol, report)
+                    ]
             except SolverError:
                 if n > _DENSE_RESCUE_SIZE:
                     raise
@@ -150,6 +151,25 @@ def _solve(
             f'No eigensolver reached the promised accuracy on a component of {n} '
             f'nodes: {lost if isinstance(error, BandLost) else error}. {cure}'
         ) from error
+
+
+def _solve_large(
+    problem: Problem,
+    num: int,
+    dtype: torch.dtype,
+    device: torch.device,
+    tol: Optional[float],
+    report: Callable[[float], None],
+) -> Pairs:
+    """Solves by multigrid where that should be faster, and by the Lanczos iteration
+    elsewhere, or if multigrid gives up."""
+    if tol is not None and tol <= _EXACT:
+        # An exact solve keeps this tolerance, and in float64 any smaller one too.
+        dtype, tol = dtype if tol == _EXACT else torch.float64, None
+    if multigrid_pays(problem, num, tol):
+        with suppress(SolverError):
+            return solve_by_multigrid(problem, num, dtype, device, tol, report)
+    return SparseSolver(problem, num, device).solve(dtype, report)
 
 
 def _spectrum(

@@ -11,16 +11,17 @@ from torch_geometric.data.datapipes import functional_transform
 from torch_geometric.transforms import BaseTransform
 
 from ..basis.disk import CacheDir, check_cache_dir
-from ..checks import check_basis_size, check_dtype, positive_int
+from ..checks import check_basis_size, check_dtype, check_tol, positive_int
 from ..edge_grad.shape import tie_to_positions
 from ..mesh.choose import choose_laplacian
 from ..mesh.eigenbasis import mesh_eigenbasis
 from ..mesh.periodic import Translations, read_translations
 from ..mesh.shape import batchable, read_shape
+from ..tracing import varies
 
 # 'repr' shows these options only if they differ from these defaults, so that data sets
 # that were processed before the options existed do not look outdated.
-_DEFAULTS = {'weld': None, 'dirichlet': False, 'mass': 'lumped', 'periodic': None}
+_DEFAULTS = dict(weld=None, dirichlet=False, mass='lumped', periodic=None, tol=None)
 
 
 @functional_transform('add_mesh_eigenbasis')
@@ -77,6 +78,11 @@ class AddMeshEigenbasis(BaseTransform):
             square. The vertices of the two sides must match up to rounding. They are
             joined as by :obj:`weld`, and those sides are no longer a part of the
             boundary. (default: :obj:`None`)
+        tol (float, optional): The relative error that the eigenvalues may have, such as
+            :obj:`0.02`. Large shapes are then solved several times as fast (see
+            :doc:`/solver`). With :obj:`None`, the modes are exact. So are those of a
+            :obj:`pos` that requires grad, since the derivative needs them.
+            (default: :obj:`None`)
 
     Example:
         >>> pos = torch.tensor([[2., 0.], [-2., 0.], [0., 1.], [0., -1.]])
@@ -85,7 +91,9 @@ class AddMeshEigenbasis(BaseTransform):
         tensor([[0.0000, 0.3750, 3.0000, 4.5000]])
     """
 
-    periodic: Optional[Translations] = None  # Pickles of release 0.3 lack this option.
+    # Pickles of release 0.3 lack these two options.
+    periodic: Optional[Translations] = None
+    tol: Optional[float] = None
 
     def __init__(
         self,
@@ -99,6 +107,7 @@ class AddMeshEigenbasis(BaseTransform):
         dirichlet: Union[bool, str, Sequence[str]] = False,
         mass: str = 'lumped',
         periodic: Optional[Sequence[Sequence[float]]] = None,
+        tol: Optional[float] = None,
     ) -> None:
         self.k = positive_int('k', k)
         self.cache_dir = check_cache_dir(cache_dir)
@@ -123,6 +132,7 @@ class AddMeshEigenbasis(BaseTransform):
         self.weld = None if weld is None else bool(weld)
         self.dirichlet = _check_dirichlet(dirichlet)
         self.mass = mass
+        self.tol = check_tol(tol)
         self.periodic = read_translations(periodic)
         if delaunay and self.periodic:
             raise ValueError(
@@ -143,7 +153,8 @@ class AddMeshEigenbasis(BaseTransform):
             periodic=self.periodic,
         )
         data = batchable(data)
-        options = self.k, self.dtype, data.pos.device, self.cache_dir
+        tol = None if varies(data.pos) else self.tol
+        options = self.k, self.dtype, data.pos.device, self.cache_dir, tol
         solve = partial(mesh_eigenbasis, laplacian, *options)
         data[self.attr_name] = tie_to_positions(solve, data.pos, laplacian)
         return data
