@@ -38,8 +38,10 @@ def build_basis(
     check_basis_size(laplacian.graph.num_nodes, k)
     components = find_components(laplacian.graph)
     problems = [laplacian.problem(component) for component in components.with_edges]
+    # A mesh's matrices are as large as its basis, so each copy is freed early.
+    components = components.without_edges()
     solved = spectra(problems, k, dtype, device, tol=tol)
-    del problems  # They are as large as the basis, whose arrays are made next.
+    del problems
     basis = pack(laplacian, components, solved, k, dtype)
     if tol is not None:
         record_tol(basis['stamp'].numpy(), tol)

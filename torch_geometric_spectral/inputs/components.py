@@ -22,6 +22,15 @@ class Components(NamedTuple):
     label: np.ndarray  # The component of each node.
     with_edges: list[Component]  # The others are isolated nodes, and need no solve.
 
+    def without_edges(self) -> 'Components':
+        """Returns the same components, of whose graphs only the nodes are left."""
+        none = np.empty(0, dtype=np.int64)
+        bare = [
+            Component(c, nodes, Graph(len(nodes), none, none, np.empty(0)))
+            for c, nodes, _ in self.with_edges
+        ]
+        return Components(self.label, bare)
+
 
 def find_components(graph: Graph) -> Components:
     label = components(graph)[1]

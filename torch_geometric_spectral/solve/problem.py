@@ -108,8 +108,11 @@ class Problem(NamedTuple):
             sums = diagonal.astype(np.longdouble)
             np.add.at(sums, row, entries.astype(np.longdouble))
             potential = sums.astype(np.float64) / mass / unit
+        scaled = entries / root[row]
+        scaled /= root[col]
+        scaled /= unit
         return cls(
-            off_diagonal._replace(weight=entries / root[row] / root[col] / unit),
+            off_diagonal._replace(weight=scaled),
             diagonal / mass / unit,
             None if null is None else null * root,
             unit,

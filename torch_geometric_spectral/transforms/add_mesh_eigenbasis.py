@@ -141,7 +141,10 @@ class AddMeshEigenbasis(BaseTransform):
             )
 
     def forward(self, data: Data) -> Data:
-        shape = read_shape(data)
+        # A backward pass reads the cells later, so it needs its own copy of them.
+        pos = getattr(data, 'pos', None)
+        is_tied = isinstance(pos, torch.Tensor) and varies(pos)
+        shape = read_shape(data, copy=is_tied)
         check_basis_size(len(shape.pos), self.k)
         laplacian = choose_laplacian(
             data,
@@ -153,7 +156,7 @@ class AddMeshEigenbasis(BaseTransform):
             periodic=self.periodic,
         )
         data = batchable(data)
-        tol = None if varies(data.pos) else self.tol
+        tol = None if is_tied else self.tol
         options = self.k, self.dtype, data.pos.device, self.cache_dir, tol
         solve = partial(mesh_eigenbasis, laplacian, *options)
         data[self.attr_name] = tie_to_positions(solve, data.pos, laplacian)

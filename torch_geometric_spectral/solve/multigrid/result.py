@@ -26,13 +26,16 @@ def wanted_vectors(
     """
     grid, x = modes.grid, modes.release()
     if problem.null is not None:
-        null = torch.from_numpy(problem.null[order, None]).to(x)
-        null /= blocks.gram(null, grid.dual(null)).sqrt().to(x)
-        x.addmm_(null, blocks.gram(grid.dual(null), x).to(x), alpha=-1)
-        x[:, :1] = null
-    # X' B X must leave random vectors as they are.
-    probes = np.random.default_rng(0).choice([-1.0, 1.0], (x.size(1), _LOWEST))
-    probes[num:] = 0
+        null = problem.null
+        dual = null if problem.metric is None else problem.metric @ null
+        pair = np.stack([null, dual])[:, order, None] / np.sqrt(null @ dual)
+        unit, unit_dual = torch.from_numpy(pair).to(x)
+        x.addmm_(unit, blocks.gram(unit_dual, x).to(x), alpha=-1)
+        x[:, :1] = unit
+    # X' B X must leave random combinations of the solved modes as they are.
+    solved = slice(int(problem.null is not None), num)
+    probes = np.zeros((x.size(1), _LOWEST))
+    probes[solved] = np.random.default_rng(0).choice([-1, 1], probes[solved].shape)
     image = blocks.gram(grid.dual(x @ torch.from_numpy(probes).to(x)), x).T.numpy()
     if not np.abs(image - probes)[:num].max() <= OVERLAP:
         raise NeedsFloat64('the modes are not orthonormal')
