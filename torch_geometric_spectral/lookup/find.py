@@ -180,17 +180,6 @@ def _check(
     return follow_positions(stored, layout, request.k) if moves else (stored, layout)
 
 
-def find_layout(stored: StoredBasis) -> Layout:
-    """Returns the layout of all modes of a shape, with one slot for each. Its
-    eigenvalues are constants, so it is for callers that use only the modes' span."""
-    if varies(stored.values):
-        if not follows_positions(stored):
-            check_constant_values(stored)
-        check_precision(stored.vectors.dtype, stored.vectors.device)
-    k = stored.vectors.size(1)
-    return as_constant(_check_values, None, stored, k, verify.ANY_GRAPH)
-
-
 def _check_values(
     edges: Optional[Edges], stored: StoredBasis, k: int, normalization: Optional[str]
 ) -> Layout:
