@@ -100,7 +100,7 @@ def speed_table(run: Run) -> None:
 
 
 def training_table(run: Run) -> None:
-    sizes = (1000, 3, 4, 1) if run.quick else (14_000, 12, 400, 3)
+    sizes = (1000, 3, 4, 1) if run.quick else (22_000, 9, 300, 3)
     row = run.row('training', training.cost, *sizes, TOL)
     lines = [
         [*key.split('/'), *(spread([100 * e for e in c], 2) for c in zip(*errors))]

@@ -7,7 +7,8 @@ zero on its walls. The network predicts the temperature, and its slope along one
 import numpy as np
 import skfem
 import torch
-from scipy.sparse.linalg import splu
+from scipy.sparse import diags_array
+from scipy.sparse.linalg import cg
 from skfem.models import poisson
 from torch import Tensor
 from torch_geometric.data import Data
@@ -17,7 +18,7 @@ import torch_geometric_spectral as spectral
 from ..harness import Row
 from .meshes import shaken
 
-FIELDS, BATCH = 16, 4  # Each shape has so many fields, of which a step takes so many.
+FIELDS, BATCH = 12, 2  # Each shape has so many fields, of which a step takes so many.
 
 
 def make_shape(size: int, seed: int) -> Data:
@@ -34,8 +35,10 @@ def make_shape(size: int, seed: int) -> Data:
     )
     stiffness, mass = poisson.laplace.assemble(basis), poisson.mass.assemble(basis)
     free, solution = basis.complement_dofs(basis.get_dofs()), np.zeros_like(sources)
-    factors = splu(stiffness[free][:, free].tocsc(), 'MMD_AT_PLUS_A', 0)
-    solution[free] = factors.solve((mass @ sources)[free])
+    matrix = stiffness[free][:, free]
+    jacobi = diags_array(1 / matrix.diagonal())
+    for field, load in enumerate((mass @ sources)[free].T):
+        solution[free, field] = cg(matrix, load, rtol=1e-8, M=jacobi)[0]
 
     data = Data(pos=torch.from_numpy(points), tetra=torch.from_numpy(cells.T).long())
     data.num_nodes = len(points)
@@ -73,7 +76,7 @@ def cost(size: int, count: int, steps: int, seeds: int, tol: float) -> Row:
     """Trains on either kind of modes, and tests each network on both kinds."""
     raw = [make_shape(size, seed) for seed in range(count)]
     shapes = {
-        name: [spectral.AddMeshEigenbasis(64, dirichlet=True, tol=t)(d) for d in raw]
+        name: [spectral.AddMeshEigenbasis(32, dirichlet=True, tol=t)(d) for d in raw]
         for name, t in (('exact', None), ('approximate', tol))
     }
     values = [torch.cat([d.eigenbasis['values'] for d in s]) for s in shapes.values()]
