@@ -131,3 +131,15 @@ def test_training_ends_at_the_lowest_validation_loss():
 def test_bad_input(data, options, message):
     with pytest.raises(ValueError, match=message):
         quick(data, **options)
+
+
+def test_the_normalization_reaches_the_models_with_modes_alone():
+    data = ring()
+    hub = torch.stack([torch.zeros(8).long(), torch.arange(5, 13)])
+    data.edge_index = torch.cat([data.edge_index, hub, hub.flip(0)], dim=1)
+    data.y = torch.randn(data.num_nodes)
+    pairs = zip(quick(data), quick(data, normalization=None))
+    changed = {a.name for a, b in pairs if a.scores != b.scores}
+    assert changed == {'SpectralBrunaConv', 'SpatioSpectralConv'}
+    with pytest.raises(ValueError, match="must be 'sym' or None"):
+        quick(data, normalization='rw')

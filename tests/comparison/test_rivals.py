@@ -51,7 +51,7 @@ def test_self_loops_do_not_drown_the_light_part_of_a_graph():
 def test_appnp_and_its_gradient_are_pygs():
     data = G.tree(30).update({'x': torch.eye(30), 'y': torch.arange(30) % 2})
     graph, weights = parts(data)[0][0].input, torch.randn(30, 2)
-    net = networks(Design(30, 4, 2, 2, 0.5, True, True, 0), 4)['APPNP']().eval()
+    net = networks(Design(30, 4, 2, 2, 0.5, True, True, 0), 4, 'sym')['APPNP']().eval()
     outs = net(graph), APPNP(10, 0.1)(net.mlp(graph), data.edge_index)
     first = next(net.parameters())
     grads = [torch.autograd.grad(out, first, weights)[0] for out in outs]

@@ -17,7 +17,7 @@ from torch.utils.data import Dataset
 from torch_geometric.data import Data
 from tqdm.auto import tqdm
 
-from ..checks import check_parameter_size, positive_int
+from ..checks import check_normalization, check_parameter_size, positive_int
 from ..inputs.store import check_weight_attr
 from ..transforms.add_laplacian_eigenbasis import AddLaplacianEigenbasis
 from .margin import deal_groups
@@ -43,6 +43,7 @@ def compare(
     hidden_channels: int = 32,
     num_layers: int = 2,
     k: int = 64,
+    normalization: Optional[str] = 'sym',
     batch_size: int = 64,
     weight_attr: Optional[str] = 'edge_weight',
     device: Union[torch.device, str] = 'cpu',
@@ -87,6 +88,9 @@ def compare(
         hidden_channels (int, optional): The layers' width. (default: :obj:`32`)
         num_layers (int, optional): The number of layers. (default: :obj:`2`)
         k (int, optional): The most modes of each component. (default: :obj:`64`)
+        normalization (str, optional): The Laplacian of the modes. Take :obj:`None` if
+            something flows along the edges, as power or heat does.
+            (default: :obj:`"sym"`)
         batch_size (int, optional): The most graphs in a batch. (default: :obj:`64`)
         weight_attr (str, optional): The attribute that holds the edge weights, or
             :obj:`None`. Their unit does not matter. (default: :obj:`"edge_weight"`)
@@ -111,7 +115,7 @@ def compare(
     num_layers = positive_int('num_layers', num_layers, most=_MOST_LAYERS)
     # The largest parameter is a spline's, with a square matrix for each of eight knots.
     check_parameter_size(8 * hidden**2, "'hidden_channels'")
-    device = torch.device(device)
+    normalization, device = check_normalization(normalization), torch.device(device)
 
     with _own_random_state(device), torch.inference_mode(False), torch.enable_grad():
         _seed(0, device)  # A data set's transform may draw random numbers.
@@ -140,14 +144,14 @@ def compare(
             sparse=is_sparse(task.graphs[0].x),
             mean_size=0 if task.on_nodes else float(np.mean(sizes)),
         )
-        models, runs = networks(design, k), defaultdict(list)
+        models, runs = networks(design, k, normalization), defaultdict(list)
 
         total = seeds * len(models) * epochs
         # With disable=None, tqdm shows the bar only on a terminal.
         disable = None if progress else True
         with tqdm(total=total, unit='epoch', leave=False, disable=disable) as bar:
             bar.set_description('Eigenbasis')
-            start, add = time.perf_counter(), AddLaplacianEigenbasis(k)
+            start, add = time.perf_counter(), AddLaplacianEigenbasis(k, normalization)
             task = task._replace(graphs=[add(graph) for graph in task.graphs])
             solve = time.perf_counter() - start
             for seed in range(seeds):

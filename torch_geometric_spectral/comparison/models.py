@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple, Optional
 
 import torch
 import torch.nn.functional as F
@@ -42,16 +42,19 @@ class Design(NamedTuple):
     mean_size: float  # The graphs' mean number of nodes, or 0 for labels on nodes.
 
 
-def networks(design: Design, k: int) -> dict[str, Callable[[], Module]]:
+def networks(
+    design: Design, k: int, normalization: Optional[str]
+) -> dict[str, Callable[[], Module]]:
     """Returns what builds each network, under the name that the table shows."""
+    modes: dict[str, Any] = {'k': k, 'normalization': normalization}
     layers: dict[str, Layer] = {
         'MLP': Linear,
         'GCNConv': partial(GCNConv, cached=design.one_graph),
-        'SpectralBrunaConv': partial(SpectralBrunaConv, k=k),
+        'SpectralBrunaConv': partial(SpectralBrunaConv, **modes),
         'SpatioSpectralConv, spectral=False': partial(
             SpatioSpectralConv, spectral=False
         ),
-        'SpatioSpectralConv': partial(SpatioSpectralConv, k=k),
+        'SpatioSpectralConv': partial(SpatioSpectralConv, **modes),
     }
     stacks = {name: partial(Stack, layer, design) for name, layer in layers.items()}
     if design.mean_size:
