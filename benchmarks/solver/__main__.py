@@ -24,9 +24,9 @@ def _tuned(run: Run, name: str, k: int) -> Row:
     return solvers.compare(task, tuned, 1)
 
 
-def tuned_table(run: Run, k: int) -> None:
+def tuned_table(run: Run, k: int, names: tuple[str, ...]) -> None:
     lines, ratios = [], []
-    for name in (problems.COTANGENT,) if run.quick else tune.NAMES:
+    for name in (problems.COTANGENT,) if run.quick else names:
         if row := run.row(f'tuned/{k}/{name}', _tuned, run, name, k):
             ours = row['ours']
             best, peer = min((r['seconds'], peer) for peer, r in row['peers'].items())
@@ -78,11 +78,11 @@ def scaling_table(run: Run) -> None:
 
 
 def main(run: Run) -> None:
-    tuned_table(run, K)
+    tuned_table(run, K, tune.NAMES)
     scaling_table(run)
     family_table(run)
     if not run.quick:
-        tuned_table(run, tune.MORE_MODES)
+        tuned_table(run, tune.MORE_MODES, tune.MORE_MODES_NAMES)
 
 
 if __name__ == '__main__':

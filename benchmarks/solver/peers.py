@@ -15,6 +15,7 @@ import scipy.sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh, splu
 
+from . import multigrid_peer
 from .problems import Task
 
 _PRIMME_SPACE, _PRIMME_KEPT = 3, 1.3  # Vectors for each mode, at most and on a restart.
@@ -225,6 +226,20 @@ _PEERS = {
             'block': [8, 32],
         },
         'primme',
+    ),
+    'PyAMG': Peer(
+        multigrid_peer.solve,
+        {
+            'strength': [0.05, 0, 0.02],
+            'smoother': [2, 1, 3, 'gauss_seidel'],
+            'spare': [8, 4, 16],
+            'coarse_start': [True, False],
+            'shift': [0.05, 0.3],
+            'dtype': ['float32', 'float64'],
+            'tol': [3e-2, 5e-2, 1e-2],
+            'steps': [12, 10, 8, 7, 6, 20],
+        },
+        'pyamg',
     ),
 }
 PEERS = {

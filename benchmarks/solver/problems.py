@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse
 import torch
 from scipy.sparse.csgraph import connected_components
+from scipy.spatial import Delaunay
 from torch_geometric.data import Data
 from torch_geometric.datasets import Planetoid
 from torch_geometric.utils import to_undirected
@@ -18,7 +19,7 @@ FILES = {
     'GitHub': 'social_github',
     'New York': 'road_new_york',
 }
-COTANGENT = 'Bunny, cotangent'
+COTANGENT, VOLUME = 'Bunny, cotangent', 'Graded volume'
 
 
 class Task(NamedTuple):
@@ -99,6 +100,32 @@ def cotangent(mesh: Data) -> tuple[scipy.sparse.csr_array, np.ndarray]:
     return scipy.sparse.diags_array(weights.sum(axis=1), format='csr') - weights, mass
 
 
+def graded_cube(side: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the points and the Delaunay tetrahedra of a jittered lattice, whose
+    spacing grows from the centre of a cube to its faces."""
+    pos = np.indices([side] * 3).reshape(3, -1).T * 2 / (side - 1) - 1
+    jitter = np.random.default_rng(0).uniform(-0.6, 0.6, pos.shape) / (side - 1)
+    pos += jitter * (np.abs(pos) < 1)  # The points of a face stay in its plane.
+    pos *= (1 + 3 * np.abs(pos).max(axis=1, keepdims=True)) / 4
+    tetra = Delaunay(pos).simplices
+    # Four points of one face can form a tetrahedron without any volume.
+    return pos, tetra[np.abs(np.linalg.det(pos[tetra[:, 1:]] - pos[tetra[:, :1]])) > 0]
+
+
+def linear_elements(
+    pos: np.ndarray, tetra: np.ndarray
+) -> tuple[scipy.sparse.csr_array, np.ndarray]:
+    """Returns the stiffness and the lumped mass of a volume."""
+    edges = pos[tetra[:, 1:]] - pos[tetra[:, :1]]
+    volume = np.abs(np.linalg.det(edges)) / 6
+    slopes = np.linalg.inv(edges).swapaxes(1, 2)
+    slopes = np.concatenate([-slopes.sum(axis=1, keepdims=True), slopes], axis=1)
+    entries = volume[:, None, None] * (slopes @ slopes.swapaxes(1, 2))
+    places = tetra.repeat(4, axis=1).ravel(), np.tile(tetra, 4).ravel()
+    stiffness = scipy.sparse.csr_array((entries.ravel(), places))
+    return stiffness, np.bincount(tetra.ravel(), volume.repeat(4) / 4)
+
+
 def graph_task(data: Data, k: int) -> Task:
     """Its largest component."""
     edges, shape = data.edge_index.numpy(), (data.num_nodes, data.num_nodes)
@@ -118,7 +145,10 @@ def family_task(
 
 
 def task(run: Run, name: str, k: int) -> Task:
-    if name != COTANGENT:
+    if name == COTANGENT:
+        stiffness, mass = cotangent(bunny(run))
+    elif name == VOLUME:
+        stiffness, mass = linear_elements(*graded_cube(10 if run.quick else 37))
+    else:
         return graph_task(graph(run, name), k)
-    stiffness, mass = cotangent(bunny(run))
     return Task(k, len(mass), None, stiffness, mass)

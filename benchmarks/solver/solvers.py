@@ -32,14 +32,12 @@ def _warm_up() -> Task:
     return graph_task(grid(WARM_UP_SIDE), 8)
 
 
-def ours(task: Task, **options: object) -> dict[str, torch.Tensor]:
+def ours(task: Task) -> dict[str, torch.Tensor]:
     if task.edges is None:
         return matrix_eigenbasis(task.stiffness, task.mass, task.k)
     edges = torch.from_numpy(task.edges)
     weight = None if task.weights is None else torch.from_numpy(task.weights)
-    return laplacian_eigenbasis(
-        edges, weight, task.size, task.k, task.normalization, **options
-    )
+    return laplacian_eigenbasis(edges, weight, task.size, task.k, task.normalization)
 
 
 def quotients(task: Task, vectors: np.ndarray) -> np.ndarray:

@@ -12,15 +12,27 @@ from . import peers, problems, solvers
 from .problems import Task
 from .tools import K, isolated
 
-NAMES = ('PubMed', 'GitHub', 'Spot', 'Bunny', problems.COTANGENT, 'Grid', 'New York')
+NAMES = (
+    'PubMed',
+    'GitHub',
+    'Spot',
+    'Bunny',
+    problems.COTANGENT,
+    'Grid',
+    'New York',
+    problems.VOLUME,
+)
 MORE_MODES = 256
+MORE_MODES_NAMES = tuple(name for name in NAMES if name != problems.VOLUME)
 DROPPED = 2  # A peer that starts so many times slower than the best is not tuned.
 # With more modes, a search starts from these changes to its result for fewer,
 MORE_MODES_START = {'space': 1.5, 'block': 32}
 MORE_MODES_KEYS = ('gain', 'cut', 'tol', 'space', 'method')  # and varies these.
 LEADERS = 3  # So many peers go on to more modes, where some factorise.
 PLAIN, FILTERED = ('eigsh', 'PRIMME'), ('Filtered eigsh', 'Filtered PRIMME')
-FACTORISED = ('CHOLMOD', 'SuperLU')
+FACTORISED, MULTIGRID = ('CHOLMOD', 'SuperLU'), ('PyAMG',)
+# A volume's factors have large dense blocks, so CHOLMOD's search starts from this.
+VOLUME_FACTORS = {'mode': 'supernodal', 'ordering': 'metis'}
 GAIN = 0.97  # A change has to take the time down to this share.
 HUB = 50  # With a degree above this, factors fill in.
 
@@ -29,11 +41,18 @@ def fills_in(task: Task) -> bool:
     return task.edges is not None and np.bincount(task.edges[0]).max() > HUB
 
 
+def is_volume(task: Task) -> bool:
+    """A row of a surface's stiffness has about 7 entries, and a volume's about 15."""
+    return task.edges is None and task.stiffness.nnz > 10 * task.size
+
+
 def exact_values(task: Task) -> list[float]:
     """In float64. On a social graph a single vector misses copies of an eigenvalue at
     any tolerance, so there it takes PRIMME's blocks."""
     if fills_in(task):
         vectors = peers.primme(task, 0.1, 'float64', 1e-6, 'DEFAULT_MIN_TIME', 32)
+    elif is_volume(task):
+        vectors = peers.cholmod(task, 1, 'float64', 1e-8, 2, 1, **VOLUME_FACTORS)
     else:
         vectors = peers.superlu(task, 1e-2, 'float64', 1e-8, 1.5, 1e-3)
     return [float(f'{value:.9g}') for value in solvers.quotients(task, vectors)]
@@ -88,7 +107,11 @@ def _race(task: Task, starts: Row, keys: Row) -> Row:
 
 def tune(task: Task) -> Row:
     names = PLAIN + FILTERED if fills_in(task) else FACTORISED + FILTERED + PLAIN
+    # The likely winner goes first, since its time limits those of the others.
+    names = MULTIGRID + names if is_volume(task) else names + MULTIGRID
     starts = {n: peers.PEERS[n].first_setting() for n in names if n in peers.PEERS}
+    if is_volume(task):
+        starts['CHOLMOD'] |= VOLUME_FACTORS
     # Another size of the Krylov space may allow another tolerance.
     keys = {name: [*start, 'tol'] for name, start in starts.items()}
     return _race(task, starts, keys)
@@ -112,7 +135,7 @@ def tune_again(task: Task, fewer_modes: Row) -> Row:
 def main(run: Run) -> None:
     for name in NAMES:
         run.row(f'{K}/{name}', tune, problems.task(run, name, K))
-    for name in NAMES:
+    for name in MORE_MODES_NAMES:
         if row := run.rows().get(f'{K}/{name}'):
             task = problems.task(run, name, MORE_MODES)
             run.row(f'{MORE_MODES}/{name}', tune_again, task, row)
