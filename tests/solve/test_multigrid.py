@@ -208,7 +208,7 @@ def weakly_tied(weight):
     """A grid's Laplacian, with two more nodes that hang on it by one light edge."""
     stiffness, _ = matrices(M.square(50))
     n, ties = 2500, scipy.sparse.lil_array((2502, 2502))
-    for i, j, w in (1275, n, weight), (n, n + 1, 1.0):
+    for i, j, w in (1275, n, weight), (n, n + 1, 25.0):
         ties[[i, j, i, j], [i, j, j, i]] = ties[
             [i, j, i, j], [i, j, j, i]
         ].toarray().ravel() + [w, w, -w, -w]
