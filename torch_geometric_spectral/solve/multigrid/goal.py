@@ -20,8 +20,9 @@ _EXACT = TOLERANCE[torch.float32] / 2
 # A mode takes one more step after its residual was measured, so that residual may be
 # this many times what an exact solve aims at.
 _LAG = 3
-# A value's error is seldom above this share of its fall in the last correction.
-_LEFT = 0.5
+# A value's error is seldom above the largest fall, in the last correction, among the
+# values that are up to this many places away.
+_NEAR = 4
 _ROUNDINGS = 4  # Each entry of a vector may be off by this many rounding errors.
 
 
@@ -61,9 +62,11 @@ class Goal:
         first dropped one, and otherwise 0. Their errors can split a repeated
         eigenvalue, whose eigenspace would then not be dropped whole."""
         count = int(whole_eigenspaces(values, self.num - 1))
-        pair = slice(max(count - 1, 0), count + 1)
-        error = _LEFT * (before - values)[pair].max()
-        return count if np.ptp(values[pair]) < error else 0
+        if count == 0:
+            return 0
+        # The values of close modes swap places, so the fall of one alone says little.
+        error = (before - values)[max(count - _NEAR, 0) : count + _NEAR].max()
+        return count if values[count] - values[count - 1] < error else 0
 
     def rounding(self, values: np.ndarray) -> np.ndarray:
         """Returns how far rounding may move each wanted value."""
@@ -79,10 +82,10 @@ class Goal:
         if values[-1] < (1 + _LEAST_GAP) * values[self.num - 1]:
             raise SolverError('the eigenvalues above the band lie too close to it')
 
-    def num_exact(
+    def excess(
         self, values: np.ndarray, residuals: np.ndarray, dtype: torch.dtype
-    ) -> int:
-        """Returns how many of the lowest modes have the residuals of exact ones.
+    ) -> np.ndarray:
+        """Returns each wanted mode's residual, divided by what an exact one may have.
 
         A value's error is about its squared residual divided by the band's width, so
         low modes need smaller residuals. But no residual can fall below what the
@@ -91,7 +94,7 @@ class Goal:
         scales = self.scales(values)
         allowed = _LAG * TOLERANCE[self.dtype] * np.sqrt(scales * scales[-1])
         allowed += _ROUNDINGS * torch.finfo(dtype).eps * self._in_residual
-        return int(np.append(residuals[: self.num] <= allowed, False).argmin())
+        return residuals[: self.num] / allowed
 
     def bounds(self, values: np.ndarray) -> tuple[np.ndarray, float]:
         """Returns the lower bounds that the proof must show: one for each wanted value,

@@ -46,6 +46,7 @@ class Grid:
     """
 
     coarser: Optional['Grid'] = None
+    exact: blocks.SparseMatrix  # The finest grid also keeps A in float64.
 
     def __init__(
         self,
@@ -136,15 +137,16 @@ class Grid:
         return torch.from_numpy(entries).to(self.like)
 
     def rough_noise(self, generator: np.random.Generator, width: int) -> Tensor:
-        """Returns random right-hand sides that smooth vectors hardly see.
+        """Returns random columns that detect the vectors which the coarser grids lack.
 
-        A vector's inner product with one of them is about as large as the part of that
-        vector that the coarser grids cannot hold, measured by the diagonal.
+        Noise that is scaled by the root of the diagonal has a large inner product with
+        every vector. Here its mean over each aggregate is removed, so that the product
+        stays large only for a vector that varies within an aggregate. The coarser grid
+        then adds its own noise, for the vectors that vary within its aggregates.
         """
         if self.coarser is None:
             return self.empty(width).zero_()
         noise = self.white_noise(generator, width) * self.scaling.rsqrt()
-        # What the coarser grid sees of this noise is replaced by that grid's own.
         change = self.coarser.rough_noise(generator, width) - self._down.product(noise)
         return noise.addcdiv_(self.up.product(change / self._totals), self.scaling)
 
@@ -165,6 +167,7 @@ def finest_grid(problem: Problem, like: Tensor) -> tuple[Grid, np.ndarray]:
         raise SolverError('the low modes of this matrix are not smooth')
     metric = None if problem.metric is None else blocks.reordered(problem.metric, order)
     grid = Grid(matrix, metric, flat, stiff_nodes(matrix, flat), like, matrix.nnz)
+    grid.exact = blocks.SparseMatrix(matrix, torch.float64, like.device)
     return grid, order
 
 

@@ -45,7 +45,7 @@ def counterexample(
     bounds = np.append(bounds, np.full(modes.width - len(bounds), top))
     lift = torch.from_numpy(top - bounds).to(x)
     margin = torch.from_numpy(modes.values - bounds).to(x)
-    directions = x[:, :0]
+    directions, squares = x[:, :0], x.new_zeros(_PROBES)
 
     def along_modes(p: Tensor, factors: Tensor) -> Tensor:
         """Returns ``X diag(factors) X' p``. BLAS is quickest with ``p`` transposed."""
@@ -55,15 +55,19 @@ def counterexample(
         nonlocal directions
         directions = p
         lifted = torch.add(along_modes(grid.dual(p), lift), p, alpha=-top, out=out)
-        return grid.matrix.add_product(p, out.copy_(grid.dual(lifted)))
+        # Rounding A to float32 can lift a mode out of the band, so it is not rounded.
+        return out.copy_(grid.exact.product(p.double()).add_(grid.dual(lifted)))
 
     def precondition(r: Tensor) -> Tensor:
         # Along each mode, K is as small as the margin from its bound to its value.
-        return grid.cycle(r).add_(along_modes(r, 1 / margin))
+        z = grid.cycle(r).add_(along_modes(r, 1 / margin))
+        torch.sum(r * z, 0, out=squares)
+        return z
 
-    # K could be negative on three kinds of vector: one that the coarser grids lack, a
-    # smooth one beside the modes, and a combination of the modes. Each kind has its own
-    # term here, whose part along it has about size 1 in the preconditioner's norm.
+    # The right-hand side needs a part of about size 1, in the preconditioner's norm,
+    # along each vector on which K could be negative. Rough noise gives that for vectors
+    # that the coarser grids lack, and white noise for smooth vectors. Along the modes,
+    # both would be far too large, so noise of the right size replaces them there.
     generator = np.random.default_rng(max_steps)  # So each try has other noise.
     white = grid.white_noise(generator, _PROBES)
     b = grid.rough_noise(generator, _PROBES).add_(white, alpha=top**0.5)
@@ -81,5 +85,5 @@ def counterexample(
         )
     except (Indefinite, SolverError):
         return directions
-    # Conjugate gradients also stop if the residual, which is now in b, has overflowed.
-    return None if b.isfinite().all() else directions
+    # Conjugate gradients also stop if rounding makes a squared norm negative or NaN.
+    return None if (squares >= 0).all() else directions

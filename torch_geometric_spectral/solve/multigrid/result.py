@@ -12,8 +12,7 @@ from ..rounds import TOLERANCE
 from .goal import Goal
 from .lobpcg import Lobpcg
 
-# Rounding shows most in the lowest values, so this many of them are computed again.
-_LOWEST = 4
+_WIDTH = 8  # The checks multiply this many columns at a time.
 
 
 def wanted_vectors(
@@ -34,7 +33,7 @@ def wanted_vectors(
         x[:, :1] = unit
     # X' B X must leave random combinations of the solved modes as they are.
     solved = slice(int(problem.null is not None), num)
-    probes = np.zeros((x.size(1), _LOWEST))
+    probes = np.zeros((x.size(1), _WIDTH))
     probes[solved] = np.random.default_rng(0).choice([-1, 1], probes[solved].shape)
     image = blocks.gram(grid.dual(x @ torch.from_numpy(probes).to(x)), x).T.numpy()
     if not np.abs(image - probes)[:num].max() <= OVERLAP:
@@ -43,23 +42,26 @@ def wanted_vectors(
     return torch.index_select(x[:, :num], 0, position, out=grid.empty(num))
 
 
-def wanted_values(
-    problem: Problem, goal: Goal, claimed: np.ndarray, vectors: Tensor
-) -> np.ndarray:
-    """Returns the wanted eigenvalues, or raises ``NeedsFloat64`` if the matrix does not
-    bear out the ``claimed`` ones. The iteration and the proof saw it only rounded."""
-    values = claimed[: goal.num].copy()
+def check_values(modes: Lobpcg, goal: Goal) -> np.ndarray:
+    """Returns the wanted values, or raises ``NeedsFloat64`` unless they are also the
+    Rayleigh quotients in float64. The iteration saw the matrix only rounded."""
+    values, allowed = modes.values[: goal.num].copy(), goal.rounding(modes.values)
     values[: goal.known] = 0
-    found = values[goal.known :]
-    if goal.tol is None:
-        bound, device = problem.upper_bound(), vectors.device
-        operator = LocalOperator(problem.to_scipy(), problem.metric, bound, device)
-        found[:] = checked_values(operator, vectors, found, TOLERANCE[goal.dtype], True)
-        return np.sort(values)
-    lowest = slice(goal.known, goal.known + _LOWEST)
-    x = vectors[:, lowest].to(blocks.HOST, torch.float64).contiguous().numpy()
-    product = problem.off_diagonal.to_scipy() @ x + problem.diagonal[:, None] * x
-    error = np.abs(np.einsum('nk,nk->k', x, product) - values[lowest])
-    if not (error <= goal.rounding(claimed)[lowest]).all():
-        raise NeedsFloat64('rounding has moved the lowest eigenvalues')
+    # A few columns are checked at a time, which keeps their float64 copies small.
+    for first in range(goal.known, goal.num, _WIDTH):
+        columns = slice(first, min(first + _WIDTH, goal.num))
+        x = modes.x[:, columns].double().contiguous()
+        quotients = blocks.gram(x, modes.grid.exact.product(x)).diagonal().numpy()
+        if not (np.abs(quotients - values[columns]) <= allowed[columns]).all():
+            raise NeedsFloat64('rounding has moved an eigenvalue')
     return values
+
+
+def exact_values(
+    problem: Problem, goal: Goal, values: np.ndarray, vectors: Tensor
+) -> np.ndarray:
+    """Returns the values after the check that the Lanczos iteration has to pass too."""
+    bound, found = problem.upper_bound(), values[goal.known :]
+    operator = LocalOperator(problem.to_scipy(), problem.metric, bound, vectors.device)
+    found = checked_values(operator, vectors, found, TOLERANCE[goal.dtype], True)
+    return np.append(values[: goal.known], np.sort(found))

@@ -1,5 +1,6 @@
 """Takes the modes from the coarsest grid to the finest, and decides when to stop."""
 
+import itertools
 from collections.abc import Callable
 from typing import Optional
 
@@ -12,20 +13,22 @@ from .goal import Goal
 from .grids import Grid, finest_grid
 from .lobpcg import Lobpcg
 from .proof import counterexample
-from .result import wanted_values, wanted_vectors
+from .result import check_values, exact_values, wanted_vectors
 
 # The iteration starts on the coarsest grid that has this many nodes for each mode.
 _NODES_PER_MODE = 4
 # A coarse grid is left when no wanted value falls by more than this share in a step,
 # and at the latest after so many steps.
 _COARSE_FALL, _COARSE_STEPS = 0.1, 12
-# The proof is tried once the values fall by less than one of these multiples of the
-# tolerance: in the last correction after the interpolation, or in a step. The proof
-# bounds the error of all combinations of modes, which is several times that of one.
+# Under a tolerance, the proof is tried when the last correction has lowered no value by
+# more than so many tolerances. The first number is for the correction that follows the
+# interpolation, and the second for a step, which leaves less of the error.
 _READY_AT_FIRST, _READY = 0.5, 1.5
 _PROOF_STEPS = 50  # The first try of the proof gets so many steps, and later ones more.
-# On the finest grid, the solver gives up after so many steps for each wanted digit.
-_STEPS_PER_DIGIT = 8
+_MAX_TRIES = 3  # The solver gives up when the proof has failed this often.
+# It also gives up unless its distance from the goal shrinks by this factor within this
+# many steps.
+_LEAST_GAIN, _PATIENCE = 4, 5
 
 
 def solve_by_multigrid(
@@ -52,9 +55,11 @@ def solve_by_multigrid(
             raise SolverError('no coarser grid can hold so many modes')
         earlier = modes.x
         _converge(modes, goal, report)
-        claimed, vectors = modes.values, wanted_vectors(problem, modes, order, num)
+        values = check_values(modes, goal)
+        vectors = wanted_vectors(problem, modes, order, num)
         del grid, modes
-        values = wanted_values(problem, goal, claimed, vectors)
+        if tol is None:
+            values = exact_values(problem, goal, values, vectors)
         return values, vectors.to(blocks.HOST, dtype).numpy()
 
     if dtype == torch.float32 and blocks.float32_keeps_digits(device):
@@ -93,26 +98,34 @@ def _from_coarser_grids(grid: Grid, goal: Goal) -> Lobpcg:
 
 def _converge(modes: Lobpcg, goal: Goal, report: Callable[[float], None]) -> None:
     """Takes steps on the finest grid until the proof succeeds."""
-    digits = 2 if goal.tol else 4 if goal.dtype == torch.float32 else 8
-    dtype, tries = modes.x.dtype, 0
-    for step in range(_STEPS_PER_DIGIT * digits):
+    dtype, tries, distances = modes.x.dtype, 0, []
+    for step in itertools.count():
         goal.check_band(modes.values, dtype)
-        first, extra = 0, None
         if goal.tol is None:
-            first = goal.num_exact(modes.values, modes.residuals, dtype)
-            is_ready = first == goal.num
+            excess = goal.excess(modes.values, modes.residuals, dtype)
+            distance, first = excess.max(), int((excess > 1).argmax())
         else:
             ready = goal.tol * (_READY if step else _READY_AT_FIRST)
-            is_ready = goal.fall(modes.before, modes.values) < ready
-            if is_ready and (cut := goal.doubtful_cut(modes.before, modes.values)):
-                # Only the modes around the cut need to get more accurate.
-                first, is_ready = max(cut - blocks.LANES // 2, 0), False
+            distance, first = goal.fall(modes.before, modes.values) / ready, 0
+        is_ready, extra = distance <= 1, None
+        if (
+            goal.tol
+            and is_ready
+            and (cut := goal.doubtful_cut(modes.before, modes.values))
+        ):
+            # Only the modes around the cut need to get more accurate.
+            is_ready, first = False, max(cut - blocks.LANES // 2, 0)
+
         if is_ready:
-            first, tries = 0, tries + 1
             bounds, top = goal.bounds(modes.values)
+            tries, distances = tries + 1, []
             extra = counterexample(modes, bounds, top, tries * _PROOF_STEPS)
             if extra is None:
                 return
+        else:
+            distances.append(distance)
+        earlier = distances[-1 - _PATIENCE] if len(distances) > _PATIENCE else np.inf
+        if tries == _MAX_TRIES or not _LEAST_GAIN * distance <= earlier:
+            raise NeedsFloat64('the iteration did not converge')
         report(1 - 0.5 * 0.8**step)
         modes.step(first, extra)
-    raise NeedsFloat64('the iteration did not converge')
