@@ -259,7 +259,7 @@ def test_restarts_lose_nothing(monkeypatch, no_rescue):
         krylov.Krylov, 'restart', lambda *args: restarts.append(restart(*args))
     )
     monkeypatch.setattr(polynomial, 'best_degree', lambda *_: 3)
-    data = G.lattice(100, 6)
+    data = G.lattice(120, 6)
     basis = solve(data, 20)
     assert restarts
     G.assert_matches_dense(basis, data, 'sym')

@@ -5,7 +5,7 @@ Underwood 1977) with thick restarts (Wu and Simon 2000). The steps follow the ps
 in section 4.4 of Bai and others, Templates for the Solution of Algebraic Eigenvalue
 Problems, with blocks in place of vectors, and with a restart added:
 
-1. Start from a random orthonormal block.
+1. Start from a random block that has passed through the filter, and normalise it.
 2. Multiply the newest block by the filter.
 3. Subtract the product's parts along the last two blocks.
 4. Orthogonalise it against all earlier blocks, and normalise it. It is the next block.
@@ -76,7 +76,7 @@ class Lanczos:
         operator: The matrix. Only its size and its inner product are used here.
         filter: The function of the matrix to multiply by.
         known: The eigenvectors that are already known, as columns.
-        first: The random block to start from.
+        first: The filtered random block to start from.
         num: The number of wanted pairs.
         tolerance: The largest residual allowed, as a share of the band's width.
         lowest: The lowest known eigenvalue, or infinity if none is known.
@@ -99,7 +99,7 @@ class Lanczos:
         # _first_look vectors, so the first test for convergence waits until then.
         spare = min(9 * self.width, 2 * num + 5 * self.width // 2 + 96)
         room = operator.size - known.size(1) - self.width
-        self._first_look = min(int(1.6 * num) + 4 * self.width, 3 * num + spare)
+        self._first_look = min(int(1.6 * num) + 3 * self.width, 3 * num + spare)
         # 1. Start from the random block, which Krylov makes orthonormal.
         self.space = Krylov(operator, known, first, min(3 * num + spare, room))
         self._is_float64 = first.dtype == torch.float64

@@ -106,11 +106,12 @@ def _rounds(
         # column for each of those, rounded up to a multiple of LANES.
         width = min(width, max(block_width(wanted), wanted + -wanted % blocks.LANES))
         filter, first = fit(band, known), operator.random(width, dtype, seed)
-        if operator.bound > OUTLIER * operator.scale:
-            # A penalty multiplies the random entry at its node so much that it would
-            # outweigh the whole band. One pass through the filter removes such entries.
-            operator.deflate(first, known.vectors)
-            first = filter.apply(first, torch.empty_like(first))
+        # The random block passes through the filter before it joins the space. It holds
+        # almost nothing of the band, so keeping it would only make every later
+        # orthogonalisation longer. The pass also removes the random entries at nodes
+        # with a penalty, which would multiply them until they outweigh the whole band.
+        operator.deflate(first, known.vectors)
+        first = filter.apply(first, torch.empty_like(first))
         lowest = known.values.min(initial=math.inf)
         state, values, vectors, band = Lanczos(
             operator, filter, known.vectors, first, wanted, tolerance, lowest
