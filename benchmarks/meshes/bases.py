@@ -81,11 +81,13 @@ def solvers() -> dict[str, Solver]:
 def measure(solver: Solver, make: Callable, n: int, k: int) -> Row:
     (pos, cell), seconds = make(n), []
     solver(*make(500), 8)  # Imports and first calls are not timed.
+    # Other programs disturb processor time less, but it would add up several threads.
+    clock = time.process_time if torch.get_num_threads() == 1 else time.perf_counter
     with threadpool_limits(torch.get_num_threads()):
         for _ in range(REPEATS):
-            start = time.perf_counter()
+            start = clock()
             values = solver(pos, cell, k)
-            seconds.append(round(time.perf_counter() - start, 3))
+            seconds.append(round(clock() - start, 3))
     values = [float(f'{value:.8g}') for value in np.sort(values)]
     return {'vertices': len(pos), 'seconds': seconds, 'values': values}
 

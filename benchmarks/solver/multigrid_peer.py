@@ -98,6 +98,8 @@ def solve(
     """
     import pyamg
 
+    # PyAMG draws from the global generator, and a tuned setting has to repeat.
+    np.random.seed(0)
     identity = scipy.sparse.eye_array(task.size, format='csr')
     matrix = (task.matrix() + shift * top * identity).astype(dtype)
     null = _null_vector(task).astype(dtype)[:, None]

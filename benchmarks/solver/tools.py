@@ -56,7 +56,12 @@ def _context() -> Any:
 def isolated(
     job: Job, threads: int, cap: float = 0, cpu_time: bool = False
 ) -> Row | None:
-    """Runs a job in a new process, or returns None after ``cap`` seconds, if given."""
+    """Runs a job in a new process, or returns None after ``cap`` seconds, if given.
+
+    A benchmark on one thread always counts processor time, which other programs on the
+    machine disturb less than they disturb the wall clock.
+    """
+    cpu_time = cpu_time or torch.get_num_threads() == 1
     ours, theirs = _context().Pipe()
     process = _context().Process(
         target=_child, args=(theirs, job, threads, cap, cpu_time)
