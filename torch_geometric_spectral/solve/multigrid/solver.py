@@ -98,7 +98,8 @@ def _from_coarser_grids(grid: Grid, goal: Goal) -> Lobpcg:
 
 def _converge(modes: Lobpcg, goal: Goal, report: Callable[[float], None]) -> None:
     """Takes steps on the finest grid until the proof succeeds."""
-    dtype, tries, distances = modes.x.dtype, 0, []
+    dtype, tries = modes.x.dtype, 0
+    distances: list[float] = []  # These are the distances from the goal, step by step.
     for step in itertools.count():
         goal.check_band(modes.values, dtype)
         if goal.tol is None:
