@@ -2,7 +2,7 @@
 run, and what those modes cost a trained network. It needs a quiet Linux machine.
 
 If SPECTRAL_RELEASE names a folder that holds release 0.3 of the package, that release
-is timed too. Two of the meshes need Gmsh.
+is timed too, except on a million vertices. Two of the meshes need Gmsh.
 """
 
 import json
@@ -20,15 +20,18 @@ from . import training
 from .meshes import MESHES
 
 TOL = 0.02
-LIMIT = 120  # A solve is stopped after this many seconds.
+# A solve on so many vertices is stopped after so many seconds.
+LIMITS = {11_000: 60, 10**5: 60, 10**6: 180}
 HERE = Path(__file__).parent
 
 
-def _solve(run: Run, mesh: Path, package: Path | str, **options: float) -> Row | None:
+def _solve(
+    run: Run, mesh: Path, package: Path | str, limit: int, **options: float
+) -> Row | None:
     """Runs the transform in a new process, or returns None if that takes too long."""
     threads = {'OMP_NUM_THREADS': str(run.args.threads)}
     done = subprocess.run(
-        [sys.executable, HERE / 'worker.py', mesh, str(LIMIT), json.dumps(options)],
+        [sys.executable, HERE / 'worker.py', mesh, str(limit), json.dumps(options)],
         env=os.environ | threads | {'PYTHONPATH': str(package)},
         stdout=subprocess.PIPE,
     )
@@ -39,21 +42,23 @@ def _solve(run: Run, mesh: Path, package: Path | str, **options: float) -> Row |
 
 
 def _measure(run: Run, name: str, size: int, k: int) -> Row:
-    """The solves take turns. One that takes over ten seconds is not repeated."""
+    """The solves take turns. One that takes over five seconds is not repeated."""
     mesh, ours = run.out / f'{name} {size}.npz', HERE.parents[1]
     if not mesh.exists():
         points, cells = MESHES[name](size)
         np.savez(mesh, points=points, cells=cells)
     solves = {'approximate': (ours, {'tol': TOL}), 'exact': (ours, {})}
-    if release := os.environ.get('SPECTRAL_RELEASE'):
+    if size < 10**6 and (release := os.environ.get('SPECTRAL_RELEASE')):
         solves['release'] = release, {}
     runs: dict[str, list[Row | None]] = {kind: [] for kind in solves}
     for _ in range(1 if run.quick else 3):
         for kind, (package, options) in solves.items():
-            if all(one and one['seconds'] < 10 for one in runs[kind]):
-                runs[kind].append(_solve(run, mesh, package, k=k, **options))
+            if all(one and one['seconds'] < 5 for one in runs[kind]):
+                runs[kind].append(
+                    _solve(run, mesh, package, LIMITS[size], k=k, **options)
+                )
 
-    row: Row = {'vertices': len(np.load(mesh)['points'])}
+    row: Row = {'vertices': len(np.load(mesh)['points']), 'limit': LIMITS[size]}
     exact = runs['exact'][0]
     for kind, (first, *_) in runs.items():
         if first is not None:
@@ -81,7 +86,7 @@ def _cells(row: Row) -> list[str]:
         if row.get(kind):
             cells.append(f'{statistics.median(row[kind]["seconds"]) / seconds:.1f}')
         else:
-            cells.append(f'over {LIMIT / seconds:.0f}' if kind in row else '')
+            cells.append(f'over {row["limit"] / seconds:.0f}' if kind in row else '')
     return cells
 
 

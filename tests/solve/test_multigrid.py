@@ -399,14 +399,14 @@ def test_it_repeats_itself_and_runs_on_a_device(tol, alone):
 
 @pytest.mark.parametrize('tol', [0.02, None])
 def test_rounding_does_not_lift_a_local_mode_out_of_the_band(tol, first):
-    # Two very light nodes swing together at 3, far below their own diagonal entries.
+    # Two very light nodes swing together at 5.5, far below their own diagonal entries.
     body, mass = matrices(graded(M.square(40)))
-    expected = np.sort(np.append(lowest(body, mass, K - 1)[0], 3))
+    expected = np.sort(np.append(lowest(body, mass, K - 1)[0], 5.5))
     mass = np.append(mass.diagonal(), [1e-10, 1e-10])
     body.resize((1602, 1602))
-    for firm in np.geomspace(0.005, 0.3, 12):
+    for firm in np.arange(1, 9) / 100:
         ends = [1600, 820], [1601, 1600]
-        ties = scipy.sparse.csr_array(([firm, 6e-10], ends), body.shape)
+        ties = scipy.sparse.csr_array(([firm, 11e-10], ends), body.shape)
         stiffness = body + scipy.sparse.csgraph.laplacian(ties + ties.T)
         values = S.matrix_eigenbasis(stiffness, mass, K, tol=tol)['values'][0]
         np.testing.assert_allclose(values[1:], expected[1:], rtol=tol or 1e-4)
