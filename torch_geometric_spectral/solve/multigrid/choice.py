@@ -18,7 +18,7 @@ _ENTRIES_PER_MODE = 12_000
 # A volume's difficulty is a polynomial filter's degree, times the square root of the
 # number of nodes for each mode. It must reach the first of these numbers if there is a
 # tolerance, and else the second.
-_DIFFICULT, _VERY_DIFFICULT = 600, 1800
+_DIFFICULT, _VERY_DIFFICULT = 600, 1200
 # No polynomial can apply a consistent mass. The other filters cost about this degree.
 _DEGREE_OF_AN_INVERSE = 60
 
