@@ -79,14 +79,14 @@ def _cells(row: Row) -> list[str]:
     seconds = statistics.median(ours['seconds'])
     cells = [
         f'{seconds:.1f}',
-        f'{ours.get("error", np.nan):.2%}',
+        f'{ours["error"]:.2%}' if 'error' in ours else '',
         f'{ours["memory"]:.1f}',
     ]
     for kind in 'exact', 'release':
         if row.get(kind):
             cells.append(f'{statistics.median(row[kind]["seconds"]) / seconds:.1f}')
         else:
-            cells.append(f'over {row["limit"] / seconds:.0f}' if kind in row else '')
+            cells.append(f'over {row["limit"] // seconds:.0f}' if kind in row else '')
     return cells
 
 

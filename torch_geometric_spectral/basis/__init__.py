@@ -5,5 +5,6 @@
 - ``stamp`` identifies the graph that a basis came from, and ``verify`` checks the basis
   against a layer's options and edges.
 - ``layout`` plans the products with the eigenvectors, and ``basis`` carries them out.
+  ``sparse`` does so instead for a batch of small graphs on the CPU.
 - ``cache`` keeps results in memory, and ``disk`` keeps them in files.
 """

@@ -47,8 +47,7 @@ def matrix_eigenbasis(
             :obj:`torch.float64`. (default: :obj:`torch.float32`)
         tol (float, optional): A relative error that the eigenvalues may have instead,
             such as :obj:`0.02`. A large matrix that resembles a mesh's Laplacian is
-            then solved several times as fast (see :doc:`/solver`).
-            (default: :obj:`None`)
+            then solved faster (see :doc:`/solver`). (default: :obj:`None`)
 
     Returns:
         The entries of :func:`laplacian_eigenbasis`, and :obj:`"mass"` :math:`(N)`.

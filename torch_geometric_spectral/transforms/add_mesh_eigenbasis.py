@@ -79,7 +79,7 @@ class AddMeshEigenbasis(BaseTransform):
             joined as by :obj:`weld`, and those sides are no longer a part of the
             boundary. (default: :obj:`None`)
         tol (float, optional): The relative error that the eigenvalues may have, such as
-            :obj:`0.02`. Large shapes are then solved several times as fast (see
+            :obj:`0.02`. Large shapes are then solved faster (see
             :doc:`/solver`). With :obj:`None`, the modes are exact. So are those of a
             :obj:`pos` that requires grad, since the derivative needs them.
             (default: :obj:`None`)
