@@ -26,8 +26,8 @@ class Components(NamedTuple):
         """Returns the same components, of whose graphs only the nodes are left."""
         none = np.empty(0, dtype=np.int64)
         bare = [
-            Component(c, nodes, Graph(len(nodes), none, none, np.empty(0)))
-            for c, nodes, _ in self.with_edges
+            each._replace(graph=Graph(len(each.nodes), none, none, np.empty(0)))
+            for each in self.with_edges
         ]
         return Components(self.label, bare)
 
