@@ -175,7 +175,7 @@ class LinearMap(torch.autograd.Function):
 
 def sparse_product(x: Tensor, transposed: bool, *matrices: Tensor) -> Tensor:
     """Multiplies ``x`` by a sparse matrix, or by its transpose. ``matrices`` holds the
-    three CSR tensors of the matrix, and then those of the transpose.
+    three CSR tensors of the matrix, and then those of the transpose if that is used.
 
     Each row of the result is a weighted sum of rows of ``x``. That is what
     ``embedding_bag`` computes, and faster than torch's sparse tensors do.

@@ -13,10 +13,9 @@ from torch import Tensor
 from ..basis.layout import runs, starts
 from ..basis.stored import StoredBasis
 from ..devices import from_host
-from ..inputs.checksum import scramble
 from .copies import first_copies
 from .eigenbasis import CheckedShape
-from .shape import Shape, corner_pairs, distinct_rows
+from .shape import Shape, corner_pairs, distinct_cells
 
 # The corners that meet at a vertex are summed in groups of this many. That is more than
 # most vertices of a surface have, and less than those of a volume have.
@@ -98,8 +97,5 @@ def _distinct_cells(shape: Shape, first: np.ndarray) -> np.ndarray:
     gap = np.abs(shape.pos[later] - shape.pos[first[later]]).max(axis=1)
     apart = later[gap > 4 * shape.rounding()]
     same[apart] = apart
-    # Few meshes repeat a cell, and different hashes rule that out quickly.
-    hashes = np.sort(scramble(same, 0).take(shape.cell.T).sum(0))
-    if (hashes[1:] != hashes[:-1]).all():
-        return shape.cell
-    return shape.cell[distinct_rows(np.sort(same[shape.cell], axis=1))[0]]
+    kept = distinct_cells(same[shape.cell])
+    return shape.cell if kept.all() else shape.cell[kept]

@@ -10,8 +10,9 @@ from typing import Any, Optional
 import numpy as np
 import scipy.sparse
 import torch
-import torch.nn.functional as F
 from torch import Tensor
+
+from ..tracing import sparse_product
 
 HOST = torch.device('cpu')
 # The two precisions in which the solvers work, with NumPy's name for each.
@@ -123,16 +124,7 @@ class SparseMatrix:
             entries = slice(*self._starts[[rows.start, rows.stop]])
             rowptr = rowptr[rows.start : rows.stop + 1] - entries.start
             col, value = col[entries], value[entries]
-        if x.numel() == 0:
-            return x.new_zeros(len(rowptr) - 1, x.size(1))
-        return F.embedding_bag(
-            col,
-            x.detach() if x.requires_grad else x,
-            rowptr,
-            mode='sum',
-            per_sample_weights=value,
-            include_last_offset=True,
-        )
+        return sparse_product(x, False, rowptr, col, value)
 
     def product(self, x: Tensor) -> Tensor:
         """Returns ``A x`` as a new block."""

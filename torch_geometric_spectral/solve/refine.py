@@ -35,12 +35,12 @@ def refine(
     # - Each node i adds x_i^2 (A f)_i / f_i, which is zero if f is a null vector.
     # `energy` collects these sums, for all pairs of the low vectors.
     if problem.null is not None:
-        flat, energy = problem.null, np.zeros((low.shape[1],) * 2)
-    elif problem.mass is not None and problem.potential is not None:
-        flat, energy = np.sqrt(problem.mass), (low.T * problem.potential) @ low
+        energy = np.zeros((low.shape[1],) * 2)
+    elif problem.potential is not None:
+        energy = (low.T * problem.potential) @ low
     else:
         return
-    _, row, col, entries = problem.off_diagonal
+    flat, (_, row, col, entries) = problem.flat(), problem.off_diagonal
     weight, x = -entries * flat[row] * flat[col], low / flat[:, None]
     for start in range(0, len(row), _EDGES):
         edges = slice(start, start + _EDGES)
